@@ -28,7 +28,7 @@ from tqdm.auto import tqdm
 import bayesbandits as bb
 from bayesbandits.policies import guarantee
 
-ROUNDS, POINTS = 20_000, 100
+ROUNDS, POINTS, BATCH = 20_000, 100, 100
 FIRST_SEED = 10_000  # settings were chosen on seeds below it
 MEASURES = ("compliant_regret", "regret")
 KINDS = ("full", "stochastic", "deterministic")
@@ -176,10 +176,9 @@ class Store:
         return map(np.load, itertools.takewhile(Path.exists, paths))
 
     def lacking(self, curve: Curve, runs: int) -> list[tuple[int, int]]:
-        """The batches to compute and their sizes: 10, 40, then 50 runs, or what is left."""
-        edges = [edge for edge in (0, 10, *range(50, runs, 50)) if edge < runs]
-        stored = [batch.shape[1] for batch in self.batches(curve)] + [0] * len(edges)
-        sizes = np.diff([*edges, runs]).tolist()
+        """The batches to compute and their sizes."""
+        sizes = [min(BATCH, runs - first) for first in range(0, runs, BATCH)]
+        stored = [batch.shape[1] for batch in self.batches(curve)] + [0] * len(sizes)
         return [(batch, size) for batch, size in enumerate(sizes) if stored[batch] < size]
 
     def compute(self, curve: Curve, batch: int, runs: int) -> None:
@@ -328,7 +327,7 @@ def main(argv: list[str] | None = None) -> None:
         for batch, size in store.lacking(curve, min(runs, args.slow_runs) if is_slow else runs):
             work[store.path(curve, batch)] = curve, batch, size
     with tqdm(total=sum(size for *_, size in work.values()), unit=" runs") as bar:
-        for curve, batch, size in sorted(work.values(), key=lambda job: job[1]):
+        for curve, batch, size in work.values():
             bar.set_description(curve.label)
             store.compute(curve, batch, size)
             bar.update(size)

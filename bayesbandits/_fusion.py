@@ -42,6 +42,11 @@ def fused[R](function: Callable[..., R]) -> Callable[..., R]:
     return call
 
 
+def once[T](value: T) -> T:
+    """`value`, computed once and stored. XLA would work it out again inside each of its uses."""
+    return jax.lax.optimization_barrier(value)
+
+
 def over_runs[R](function: Callable[..., R], *runs: Any) -> R:
     """Map over a leading axis: in turn on the CPU, side by side on an accelerator."""
     if jax.default_backend() == "cpu":

@@ -72,15 +72,14 @@ def due(core: Core, state: State) -> Array:
     """A bit for each learner that should be refitted now."""
     bits = jnp.zeros(())
     for i, (name, learner) in enumerate(core.learners.items()):
-        if learner.is_exact and core.schedule.half_life is None:
-            continue
         learned = state[name]
         kept, fresh = learned.kept.sum(), learned.fresh.sum()
         is_due = core.schedule.is_due(kept, fresh, state["rounds"] - learned.refitted_at)
         # One block can outgrow its last refit, or wear out its draws, long before the whole does.
         worn = jax.vmap(lambda belief: jnp.asarray(belief.is_spent()))(learned.beliefs)
         worn |= learned.fresh >= jnp.maximum(learned.kept, 16)
-        bits += 2**i * (is_due | (worn.any() & (fresh >= kept / 100)))
+        is_due |= worn.any() & (fresh >= kept / 100)
+        bits += 2**i * (is_due & ~(learner.can_wait(learned) & (core.schedule.half_life is None)))
     return bits
 
 

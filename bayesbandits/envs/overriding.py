@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayesbandits._fusion import once
 from bayesbandits.envs.base import Feedback, Round
 
 
@@ -41,8 +42,8 @@ class Overriding(abc.ABC):
         """Draw a round and work out what each proposal is worth."""
         action_key, noise_key = jax.random.split(key)
         x, reward, compliance = self.actions(world, t, action_key)
-        uniform = jax.random.uniform(noise_key, (3,), minval=1e-16)
-        noise = self.noise_scale * 2**0.5 * jax.lax.erf_inv(2 * uniform[2] - 1)
+        uniform = once(jax.random.uniform(noise_key, (3,), minval=1e-16))
+        noise = once(self.noise_scale * 2**0.5 * jax.lax.erf_inv(2 * uniform[2] - 1))
         odds = _odds(compliance)
         replaced = (odds @ reward - odds * reward) / (odds.sum() - odds)
         value = replaced + compliance * (reward - replaced)

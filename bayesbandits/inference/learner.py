@@ -10,14 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesbandits._fusion import once
 from bayesbandits._jax import as_key, compilation_token, pick, select
 from bayesbandits.inference import predictive
 from bayesbandits.inference.base import Belief, Inference
-from bayesbandits.inference.closed_form import ClosedForm
+from bayesbandits.inference.closed_form import ClosedForm, NormalInverseGamma
 from bayesbandits.inference.methods import method_for
 from bayesbandits.models.data import Data, Rows, Summary
 from bayesbandits.models.space import Space
 from bayesbandits.models.target import Target
+
+SETTLED_ROWS = 50  # for each coefficient
 
 
 class Learned(NamedTuple):
@@ -87,6 +90,22 @@ class Learner:
         """Whether updates alone keep the posterior exact."""
         return isinstance(self.inference, ClosedForm) and self.target.has_fixed_prior
 
+    def can_wait(self, state: Learned) -> Any:
+        """Whether a refit would change next to nothing, unless rows are being forgotten.
+
+        Closed-form updates are exact, so a refit only scales the prior again. Once the rows are
+        many and bear out the scale of the noise, that can wait until they have doubled. `state`
+        may have a leading axis over runs.
+        """
+        if self.is_exact or not isinstance(self.inference, ClosedForm):
+            return np.bool_(self.is_exact)
+        kept, fresh = state.kept.sum(-1), state.fresh.sum(-1)
+        is_settled = (kept >= SETTLED_ROWS * self.target.size) & (fresh < kept)
+        if not isinstance(state.beliefs, NormalInverseGamma):
+            return is_settled
+        variance = state.beliefs.rate.sum(-1) / state.beliefs.shape.sum(-1)
+        return is_settled & (variance > 0.3) & (variance < 1.3)  # normal noise gives 2/π
+
     def init(self, key: Array) -> Learned:
         """Every block at the same prior, so that untried actions tie."""
         belief = self.inference.init(self.target, key)
@@ -105,7 +124,7 @@ class Learner:
             return jax.lax.dynamic_update_index_in_dim(leaf, new, block, 0)
 
         def learn(beliefs: Any) -> Any:
-            belief = jax.lax.optimization_barrier(jax.tree.map(get, beliefs))  # one copy, not two
+            belief = once(jax.tree.map(get, beliefs))
             return jax.tree.map(put, beliefs, belief.update(state.target, row))
 
         beliefs = jax.lax.cond(row.weight > 0, learn, lambda beliefs: beliefs, state.beliefs)

@@ -69,35 +69,44 @@ class Memory:
                 if history.summary is not None and has_closed_form(self.learners[name].target):
                     stale = full & ~history.summary.weight.any(axis=1)
                 if stale.any():
-                    state = self.refit(state, [name], stale)
+                    state = self._refit(state, {name: stale})
                 count, now = full * (history.count - self.limits[name] // 2), _now(state)
                 summary = fold_runs(self.learners[name], state[name], history.data(now, count)[0])
                 history.drop(count, to_numpy(summary), now)
         return state
 
-    def refit(self, state: State, names: Collection[str], runs: np.ndarray | None = None) -> State:
-        """Refit the named learners and those that need them, in all runs or the marked ones."""
+    def refit(self, state: State, names: Collection[str]) -> State:
+        """Refit the named learners and those that need them."""
+        return self._refit(state, dict.fromkeys(names, True))
+
+    def refit_scheduled(self, state: State) -> State:
+        """Refit each learner in the runs where it gains from that."""
+        if self.schedule.half_life is not None:
+            return self.refit(state, self.learners)
+        waits = {name: one.can_wait(to_numpy(state[name])) for name, one in self.learners.items()}
+        return self._refit(state, {name: np.logical_not(wait) for name, wait in waits.items()})
+
+    def _refit(self, state: State, runs: Mapping[str, Any]) -> State:
+        """`runs` marks, by learner, the runs to refit."""
         state, now = dict(state), _now(state)
         for name, learner in self.learners.items():
-            if name not in names and not any(other in names for other in learner.needs):
+            due = np.zeros(len(now), dtype=bool)
+            for source in (name, *learner.needs):
+                due |= runs.get(source, False)
+            if not due.any():
                 continue
-            data, kept = self.histories[name].data(now)
+            history = self.histories[name]
+            data, kept = history.data(now, due * history.count)
             kept = kept.reshape(len(kept), learner.blocks, -1).sum(axis=-1)
             old = to_numpy(state[name])
-            if not (kept.any() or old.kept.any()):
-                continue
-            needed = tuple(to_numpy(state[other]) for other in learner.needs)
-            new = old._replace(kept=kept, fresh=np.zeros_like(kept), refitted_at=now)
-            new = to_numpy(refit_runs(learner, new, data, self.words, needed))
             # A run without rows stays as it began, whichever runs it is computed beside.
-            changed = (kept + old.kept).any(axis=1) & (True if runs is None else runs)
-            state[name] = new if changed.all() else _where(changed, new, old)
+            due &= (kept + old.kept).any(axis=1)
+            if due.any():
+                needed = tuple(to_numpy(state[other]) for other in learner.needs)
+                new = old._replace(kept=kept, fresh=np.zeros_like(kept), refitted_at=now)
+                new = to_numpy(refit_runs(learner, new, data, self.words, needed))
+                state[name] = new if due.all() else _where(due, new, old)
         return state
-
-    def scheduled(self) -> list[str]:
-        """The learners that gain from a refit."""
-        forgets = self.schedule.half_life is not None
-        return [name for name, one in self.learners.items() if forgets or not one.is_exact]
 
     def posterior(self, state: State, name: str, run: int = 0, block: int = 0) -> Posterior:
         """The belief that one block holds now, with the rows behind it."""

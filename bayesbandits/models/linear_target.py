@@ -73,14 +73,18 @@ class LinearTarget(Target):
 
     def design(self, x: Array) -> tuple[Array, Array]:
         """The offset (...) and design (..., width) of features x (..., d)."""
-        basis = self.view(x) - self.scaling.center
-        if self.model.intercept:
+        basis, first = self.view(x) - self.scaling.center, int(self.model.intercept)
+        if first:
             basis = jnp.concatenate([jnp.ones((*basis.shape[:-1], 1)), basis], axis=-1)
-        return self._predictor(x, self.scaling.mean), basis * self.scaling.scale
+        if any(self.given[0][first:]):
+            return basis @ self.scaling.mean, basis * self.scaling.scale
+        return jnp.full(x.shape[:-1], first * self.scaling.mean[0]), basis * self.scaling.scale
 
     def predictor(self, z: Array, x: Array) -> Array:
         """η (...) at features x (..., d)."""
-        return self._predictor(x, self._coefficients(z))
+        coefficients, first = self._coefficients(z), int(self.model.intercept)
+        slopes = (self.view(x) - self.scaling.center) @ coefficients[first:]
+        return slopes + coefficients[0] if first else slopes
 
     def derivatives(self, eta: Array, y: Array) -> tuple[Array, Array]:
         """d log p / dη and −d² log p / dη², at ρ = 1."""
@@ -141,16 +145,16 @@ class LinearTarget(Target):
     def gradient(self, z: Array, rows: Rows) -> tuple[Array, Array]:
         if self.model.learns_noise:
             return super().gradient(z, rows)
-        score, _ = self.derivatives(self.predictor(z, rows.x), rows.y)
-        slope = (rows.weight * score) @ self.design(rows.x)[1]
-        return self.weighted_log_likelihood(z, rows), slope
+        return self.curvature(z, rows)[:2]  # the compiler drops the Hessian
 
     def curvature(self, z: Array, rows: Rows) -> tuple[Array, Array, Array]:
         if self.model.learns_noise:
             return super().curvature(z, rows)
-        _, design = self.design(rows.x)
-        _, information = self.derivatives(self.predictor(z, rows.x), rows.y)
-        return *self.gradient(z, rows), (design.T * (rows.weight * information)) @ design
+        offset, design = self.design(rows.x)
+        eta = offset + design @ z
+        value = rows.weight @ self.family.distribution(eta, self.noise(z)).log_prob(rows.y)
+        score, information = (rows.weight * part for part in self.derivatives(eta, rows.y))
+        return value, score @ design, (design.T * information) @ design
 
     def summarise(self, z: Array, data: Data) -> Summary:
         """For the linear family, Q is the exact sum of squared residuals over `scaling.noise`²."""
@@ -166,7 +170,7 @@ class LinearTarget(Target):
     def residual_columns(self, rows: Rows) -> Array:
         """[design, y − offset] (n, width + 1), in units of `scaling.noise`."""
         offset, design = self.design(rows.x)
-        return jnp.column_stack([design, rows.y - offset]) / self.scaling.noise
+        return jnp.column_stack([design, rows.y - offset]) * (1 / self.scaling.noise)
 
     def compressed(self, data: Data) -> Data:
         if self.model.family != "linear":
@@ -224,11 +228,6 @@ class LinearTarget(Target):
 
     def _coefficients(self, z: Array) -> Array:
         return self.scaling.mean + self.scaling.scale * z[: self.width]
-
-    def _predictor(self, x: Array, coefficients: Array) -> Array:
-        first = int(self.model.intercept)
-        slopes = (self.view(x) - self.scaling.center) @ coefficients[first:]
-        return slopes + coefficients[0] if first else slopes
 
     def noise(self, z: Array) -> Array:
         """The noise sd; 1 outside the linear family."""

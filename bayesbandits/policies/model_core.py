@@ -111,8 +111,11 @@ class ModelCore(Core):
             return {"value": reward}
         compliance = read("compliance", state["compliance"], offer.x)
         if isinstance(self.override, OverrideLearner):
-            predicted = self.reward.expected(state["reward"], offer.x)
-            lowest = jnp.where(offer.allowed, predicted, jnp.inf).min()
+
+            def lowest() -> Array:
+                predicted = self.reward.expected(state["reward"], offer.x)
+                return jnp.where(offer.allowed, predicted, jnp.inf).min()
+
             shared, x = self.override.inputs(state["override"], offer)
             residual = read("override", state["override"], x)
             overridden = self.override.combine(state["override"], shared, residual, lowest)

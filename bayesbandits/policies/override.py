@@ -5,6 +5,7 @@ The first two terms are shared by all actions. r is a Bayesian linear model, wit
 named action or weights on the candidate's features, and is shrunk towards 0.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -72,15 +73,18 @@ class OverrideLearner(Learner):
         shared = state.extra.level + state.extra.slope * predicted
         return shared, jnp.concatenate([column, offer.x], axis=-1)
 
-    def combine(self, state: Learned, shared: Array, residual: Array, lowest: Array) -> Array:
+    def combine(
+        self, state: Learned, shared: Array, residual: Array, lowest: Callable[[], Array]
+    ) -> Array:
         """b from a draw or a quantile (K,) of r.
 
         Where no reward of an overridden round has been seen, b is neither sampled nor
         optimistic, or a system that never reports such rewards would teach the policy to seek
         overrides. It is then the shared term, and before any at all, the `lowest` prediction.
         """
-        seen = state.kept + state.fresh > 0
-        return jnp.where(state.kept.sum() > 0, shared + jnp.where(seen, residual, 0.0), lowest)
+        is_fitted = state.kept.sum() > 0
+        seen = is_fitted & (state.kept + state.fresh > 0)
+        return jax.lax.cond(is_fitted, lambda: shared, lowest) + jnp.where(seen, residual, 0.0)
 
     def update(self, state: Learned, row: Rows) -> Learned:
         return super().update(state, self._residual(state.extra, row))

@@ -22,6 +22,12 @@ LABELS = {
 }
 
 
+def measures(totals: Outcome) -> tuple[np.ndarray, ...]:
+    """What `LABELS` names, from running totals."""
+    valid = np.where(totals.valid > 0, totals.valid, np.nan)
+    return totals.regret, totals.compliant_regret, totals.reward / valid, totals.complied / valid
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """What `bb.simulate` measured.
@@ -36,15 +42,13 @@ class Result:
     data: "xarray.Dataset"
 
     @classmethod
-    def of(cls, names: list[str], rounds: Any, totals: Outcome, seconds: list[float]) -> "Result":
-        """From running totals (policy, run, round)."""
+    def of(cls, names: list[str], rounds: Any, values: Any, seconds: list[float]) -> "Result":
+        """From the `measures` (measure, policy, run, round) of all runs."""
         import xarray
 
-        valid = np.where(totals.valid > 0, totals.valid, np.nan)
-        measures = (*totals[:2], totals.reward / valid, totals.complied / valid)
         dims = ("policy", "run", "round")
-        variables: dict[str, Any] = {n: (dims, v) for n, v in zip(LABELS, measures, strict=True)}
-        coords = {"policy": names, "run": np.arange(valid.shape[1]), "round": rounds}
+        variables: dict[str, Any] = {n: (dims, v) for n, v in zip(LABELS, values, strict=True)}
+        coords = {"policy": names, "run": np.arange(values.shape[2]), "round": rounds}
         return cls(xarray.Dataset(variables | {"seconds": ("policy", seconds)}, coords))
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._fusion import fused, over_runs
+from bayesbandits._fusion import fused, once, over_runs
 from bayesbandits._jax import as_key, seed_words, to_numpy
 from bayesbandits.inference.memory import Memory, State
 from bayesbandits.inference.posterior import Posterior
@@ -67,7 +67,7 @@ class Runs:
         """Play up to round `until`, handing each stretch to `report`."""
         while self.round < until:
             if self.round == self._next_refit:
-                self.state = self.memory.refit(self.state, self.memory.scheduled())
+                self.state = self.memory.refit_scheduled(self.state)
                 self._next_refit = self.core.schedule.next_round(self.round)
             stop = min(until, self._next_refit, self.round + STRETCH)
             words = self._words[ROUNDS], self._words[DECISIONS]
@@ -103,10 +103,14 @@ def _start_runs(core: Core, words: Array) -> State:
 
 
 def _noise(words: Array, t: Array, size: int) -> Array:
-    """The standard normal numbers of the decision in round t."""
-    key = jax.random.fold_in(as_key(words), t)
-    # Many are worth drawing in single precision, which is twice as fast and reaches 5.4 sds.
-    return jax.random.normal(key, (size,), "float32" if size > 8 else float).astype(float)
+    """The standard normal numbers (len(t), at least `size`) of the decisions in rounds t."""
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(as_key(words), t)
+    if size <= 8:
+        return jax.vmap(lambda key: jax.random.normal(key, (size,)))(keys)
+    # Single precision reaches 5.4 sds. In whole vectors and in two steps, it is much faster.
+    whole = (-(-size // 8) * 8,)
+    uniform = jax.vmap(lambda key: jax.random.uniform(key, whole, "float32", 2**-24 - 1, 1))(keys)
+    return 2**0.5 * jax.lax.erf_inv(once(uniform))
 
 
 def _round(
@@ -114,7 +118,7 @@ def _round(
 ) -> tuple[State, Outcome, Event]:
     drawn = stage.offer(world, t, jax.random.fold_in(as_key(words), t))
     offer = Offer(drawn.x, drawn.allowed)
-    action = core.choose(state, offer, noise)
+    action = core.choose(state, offer, noise[: core.noise_size(state)].astype(float))
     taken, reward, observed, valid = stage.respond(world, drawn, action)
     complied, weight = (taken == action).astype(float), valid.astype(float)
     seen = jnp.where(observed, reward, jnp.nan)
@@ -152,8 +156,7 @@ def _play(
         return jax.lax.fori_loop(first, stop, body, (state, log))
 
     def one_run(state: State, world: Any, words: tuple[Array, Array]) -> tuple[State, Any]:
-        size = core.noise_size(state)
-        noise = jax.vmap(lambda t: _noise(words[1], t, size))(first + jnp.arange(STRETCH))
+        noise = _noise(words[1], first + jnp.arange(STRETCH), core.noise_size(state))
         shapes = (
             *jax.eval_shape(step, state, world, words[0], first, noise[0])[1:],
             state["rounds"],

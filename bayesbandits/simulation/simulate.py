@@ -14,7 +14,7 @@ from bayesbandits._jax import float64
 from bayesbandits._progress import progress_bar
 from bayesbandits.envs.base import Env
 from bayesbandits.policies.base import Core, Policy, check_policy, state_bytes, state_shapes
-from bayesbandits.simulation.result import Result
+from bayesbandits.simulation.result import LABELS, Result, measures
 from bayesbandits.simulation.runs import STRETCH, Outcome, Runs, Stretch
 from bayesbandits.simulation.spread import chunks, spread
 from bayesbandits.simulation.stage import Stage
@@ -55,7 +55,7 @@ def simulate(
     rounds, runs = check_rounds(env, rounds), _checks.count("runs", runs)
     seed = _checks.count("seed", seed, least=0)
     every = -(-rounds * runs // MOST_POINTS) if every is None else _checks.count("every", every)
-    size = 2 * 8 * len(Outcome._fields) * len(named) * runs * (rounds // every + 1)
+    size = 2 * 8 * len(LABELS) * len(named) * runs * (rounds // every + 1)
     _checks.fits_in_memory("The result", size, "Raise every=, or lower runs.")
     kept = np.append(np.arange(every, rounds, every), rounds)
     for name, policy in named.items():
@@ -63,7 +63,8 @@ def simulate(
     cores = {name: policy.bind(stage.space) for name, policy in named.items()}
     parts = {name: plan(stage, core, rounds, runs) for name, core in cores.items()}
 
-    totals, seconds, stopped = [], [], threading.Event()
+    values = np.empty((len(LABELS), len(named), runs, len(kept)))
+    seconds, stopped = [], threading.Event()
     total = rounds * sum(part[-1].stop for part in parts.values())
     with progress_bar(progress, total=total, unit=" rounds", unit_scale=True) as bar:
 
@@ -72,23 +73,23 @@ def simulate(
                 raise CancelledError
             bar.update(count)
 
-        for name, policy in named.items():
+        for i, (name, policy) in enumerate(named.items()):
             bar.set_description(str(name))
             if executor is None:
-                task = functools.partial(_totals, stage, cores[name], seed, kept, tick)
+                task = functools.partial(_measure, stage, cores[name], seed, kept, tick)
             else:
-                task = functools.partial(_remote_totals, env, policy, seed, kept)
-            began, done = time.perf_counter(), []
+                task = functools.partial(_measure_remotely, env, policy, seed, kept)
+            began, done = time.perf_counter(), spread(task, parts[name], executor)
             try:
-                for chunk in spread(task, parts[name], executor):
-                    done.append(chunk)
-                    bar.update(0 if executor is None else rounds * chunk.shape[1])
+                for chunk, part in zip(done, parts[name], strict=True):
+                    values[:, i, part.start : part.stop] = chunk[:, : runs - part.start]
+                    bar.update(0 if executor is None else rounds * len(part))
             except BaseException:
                 stopped.set()
+                done.close()
                 raise
             seconds.append(time.perf_counter() - began)
-            totals.append(np.concatenate(done, axis=1)[:, :runs])
-    return Result.of(list(named), kept, Outcome(*np.stack(totals, axis=1)), seconds)
+    return Result.of(list(named), kept, values, seconds)
 
 
 def check_rounds(env: Env, rounds: int | None) -> int:
@@ -109,7 +110,7 @@ def plan(stage: Stage, core: Core, rounds: int, runs: int) -> list[range]:
     return chunks(runs, size, "Use fewer features or actions, or give the models features=.")
 
 
-def _totals(
+def _measure(
     stage: Stage,
     core: Core,
     seed: int,
@@ -117,26 +118,26 @@ def _totals(
     tick: Callable[[int], Any],
     numbers: range,
 ) -> np.ndarray:
-    """The running totals (outcome, run, kept round) of some runs."""
+    """The results (measure, run, kept round) of some runs."""
     runs = Runs(stage, core, numbers, seed, int(kept[-1]))
-    totals = np.empty((len(Outcome._fields), len(numbers), len(kept)))
-    so_far = np.zeros(totals.shape[:2])
+    values = np.empty((len(LABELS), len(numbers), len(kept)))
+    so_far = np.zeros((len(Outcome._fields), len(numbers)))
 
     def report(stretch: Stretch) -> None:
         sums = np.cumsum(stretch.outcomes, axis=-1) + so_far[..., None]
         so_far[:] = sums[..., -1]
         before = runs.round - sums.shape[-1]
         first, stop = np.searchsorted(kept, [before, runs.round], side="right")
-        totals[..., first:stop] = sums[..., kept[first:stop] - before - 1]
+        values[..., first:stop] = measures(Outcome(*sums[..., kept[first:stop] - before - 1]))
         tick(sums[0].size)
 
     runs.advance(int(kept[-1]), report)
-    return totals
+    return values
 
 
-def _remote_totals(
+def _measure_remotely(
     env: Env, policy: Policy, seed: int, kept: np.ndarray, numbers: range
 ) -> np.ndarray:
-    """`_totals` from descriptions alone, which can be sent to another process."""
+    """`_measure` from descriptions alone, which can be sent to another process."""
     stage = Stage.of(env)
-    return _totals(stage, policy.bind(stage.space), seed, kept, int, numbers)
+    return _measure(stage, policy.bind(stage.space), seed, kept, int, numbers)

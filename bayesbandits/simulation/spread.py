@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -36,7 +36,7 @@ def chunks(runs: int, run_bytes: float, fix: str) -> list[range]:
 
 def spread[T](
     task: Callable[[range], T], parts: Sequence[range], executor: Executor | None
-) -> Iterator[T]:
+) -> Generator[T, None, None]:
     """`task(part)` for each part, in order. Each runs in float64, on the devices in turn."""
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(

@@ -35,7 +35,7 @@ def fused[R](function: Callable[..., R]) -> Callable[..., R]:
     traced = jax.jit(function, inline=True)
 
     def call(*args: Any) -> R:
-        if jax.default_backend() != "cpu" or not _is_plain(traced.trace(*args).jaxpr):
+        if not on_cpu() or not _is_plain(traced.trace(*args).jaxpr):
             return traced(*args)
         return xla_metadata_call(traced, xla_cpu_small_call="true", inlineable="false")(*args)
 
@@ -49,20 +49,42 @@ def once[T](value: T) -> T:
 
 def over_runs[R](function: Callable[..., R], *runs: Any) -> R:
     """Map over a leading axis: in turn on the CPU, side by side on an accelerator."""
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return jax.lax.map(lambda run: function(*run), runs)
     return jax.vmap(function)(*runs)
 
 
 @functools.cache
-def inline_cpu() -> jax.sharding.Sharding:
+def inline_cpu() -> Any:
     """A CPU device of our own that computes in the calling thread.
 
     JAX's own hands each call to a worker thread, which takes several times as long as a live
     decision does, and can be told otherwise only by a global setting.
     """
     client: Any = make_cpu_client(asynchronous=False)
-    return jax.sharding.make_single_device_sharding(client.devices()[0])
+    return client.devices()[0]
+
+
+def inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Run a call in float64 on `inline_cpu`, whatever accelerators there are."""
+
+    @functools.wraps(function)
+    def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.enable_x64(True), jax.default_device(inline_cpu()):
+            return function(*args, **kwargs)
+
+    return scoped
+
+
+def platform() -> str:
+    """The kind of device that JAX computes on here, such as "cpu" or "gpu"."""
+    device = jax.config.jax_default_device or jax.default_backend()
+    return getattr(device, "platform", device)
+
+
+def on_cpu() -> bool:
+    """Whether what is being traced will run on a CPU."""
+    return platform() == "cpu"
 
 
 def _is_plain(jaxpr: Any) -> bool:

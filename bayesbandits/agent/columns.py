@@ -146,15 +146,14 @@ class Columns:
             known = tuple(self._discover(table, name) for name in table.sources)
         else:
             table = self._match(table)
-        raw = np.empty((table.n_rows, len(known)))
-        columns = []
+        found = self if known == self.columns else replace(self, columns=known)
+        if found._numeric_width and (raw := _clean_table(table)) is not None:
+            return raw, found
+        raw, columns = np.empty((table.n_rows, len(known))), list(known)
         for j, column in enumerate(known):
             reader = self._read_numbers if column.levels is None else self._read_levels
-            raw[:, j], column = reader(column, table)
-            columns.append(column)
-        return raw, self if tuple(columns) == self.columns else replace(
-            self, columns=tuple(columns)
-        )
+            raw[:, j], columns[j] = reader(column, table)
+        return raw, found if tuple(columns) == known else replace(self, columns=tuple(columns))
 
     def decode(self, raw: np.ndarray) -> dict[str, np.ndarray]:
         """The user's values, column by column, behind an (n, p) array that was read."""
@@ -274,6 +273,23 @@ class Columns:
             )
         reserved = column.reserved if len(codes) <= column.reserved else _room_for(len(codes))
         return raw, replace(column, levels=tuple(codes), reserved=reserved)
+
+
+def _clean_table(table: Table) -> np.ndarray | None:
+    """The fast path for columns of finite numbers, copied a cacheful of rows at a time."""
+    columns = []
+    for name in table.sources:
+        columns.append(table[name])
+        if columns[-1].dtype.kind not in "fiub" or columns[-1].ndim != 1:
+            return None
+    raw = np.empty((table.n_rows, len(columns)))
+    for first in range(0, table.n_rows, 4096):
+        rows = raw[first : first + 4096]
+        for j, column in enumerate(columns):
+            rows[:, j] = column[first : first + 4096]
+        if not np.vdot(rows, rows) < LARGEST**2:
+            return None
+    return raw
 
 
 def read_numbers(table: Table, name: str) -> np.ndarray:

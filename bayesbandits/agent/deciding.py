@@ -1,7 +1,8 @@
 """Making decisions: one, the top few, or a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import repeat
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -52,9 +53,9 @@ def decide(state: State, request: Request, propensities: bool | None, id: Any) -
         chosen, each = _draw(state, engine, x[None], allowed[None])
         action, probabilities = int(chosen[0]), each[0]
     else:
-        action, probabilities = engine.choose(x, allowed)[0], None
+        action, probabilities = engine.choose(x, allowed), None
     entry = Entry(id, now, encoder, context, items, actions.labels, allowed, action, probabilities)
-    return _issue(state, entry)
+    return _issue(state, [entry])[0]
 
 
 def decide_top(state: State, request: Request, k: int, propensities: bool | None) -> list[Decision]:
@@ -73,7 +74,7 @@ def decide_top(state: State, request: Request, k: int, propensities: bool | None
             chosen, each = _draw(state, engine, x[None], allowed[None])
         action, shares = (int(chosen[0]), each[0]) if explicit else (int(ranking[slot]), None)
         entry = Entry("", now, encoder, context, items, actions.labels, allowed, action, shares)
-        decisions.append(_issue(state, entry))
+        decisions += _issue(state, [entry])
         allowed = allowed & (np.arange(len(allowed)) != action)
     return decisions
 
@@ -117,14 +118,19 @@ def decide_batch(
             x = encoder.features(raw[rows, None], offered[rows])
         mask = np.array(masks[rows]) if allowed is not None else np.tile(masks[0], (len(x), 1))
         chosen, each = (
-            _draw(state, engine, x, mask) if explicit else (engine.choose_batch(x, mask)[0], None)
+            _draw(state, engine, x, mask) if explicit else (engine.choose_batch(x, mask), None)
         )
-        for i, action in enumerate(chosen.tolist(), first):
-            # Copies, so that one decision that stays pending does not keep a whole batch alive.
-            own = items[i].copy() if items is not None and stacked else items
-            entry = Entry("", now, encoder, raw[i].copy(), own, actions.labels, masks[i], action)
-            entry.probabilities = None if each is None else each[i - first].copy()
-            decisions.append(_issue(state, entry))
+        entries = map(
+            Entry,
+            *map(repeat, ("", now, encoder)),
+            _copies(raw[rows]),
+            _copies(items[rows]) if items is not None and stacked else repeat(items),
+            repeat(actions.labels),
+            masks[rows],
+            chosen.tolist(),
+            repeat(None) if each is None else _copies(each),
+        )
+        decisions += _issue(state, list(entries))
     if state.hears_rewards and decisions[0]._entry.status == EXPIRED:
         warn(
             "This batch is more than the agent may hold pending, so part of it has already expired "
@@ -156,11 +162,15 @@ def _draw(state: State, engine: Engine, x: np.ndarray, allowed: np.ndarray) -> t
     return (totals < points).sum(axis=1), probabilities
 
 
-def _issue(state: State, entry: Entry) -> Decision:
-    entry.id = entry.id or state.ledger.new_id(entry)
-    state.ledger.add(entry)
+def _issue(state: State, entries: list[Entry]) -> list[Decision]:
+    state.ledger.add(entries)
     state.trim()
-    return Decision(entry)
+    return list(map(Decision, entries))
+
+
+def _copies(rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Each row on its own, so that one decision that stays pending does not keep a batch alive."""
+    return map(np.ndarray.copy, rows)
 
 
 def _unused_id(state: State, id: Any) -> str:

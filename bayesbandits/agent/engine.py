@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._fusion import inline_cpu
-from bayesbandits._jax import float64, pick, seed_words, to_numpy
+from bayesbandits._fusion import inline, inline_cpu
+from bayesbandits._jax import pick, seed_words, to_numpy
 from bayesbandits.agent import packed
 from bayesbandits.agent.noise import quasi_random
 from bayesbandits.inference.learner import fold_runs
@@ -44,7 +44,7 @@ class Engine:
         memory: The histories, up to the events still in the queue.
     """
 
-    @float64
+    @inline
     def __init__(self, policy: Policy, space: Space, seed: int) -> None:
         self.policy, self.space, self.seed = policy, space, seed
         self.core = policy.bind(space)
@@ -63,8 +63,8 @@ class Engine:
         self._large: list[Any]
         self._set_state(start(self.core, seed_words(seed, 0)))
 
-    def choose(self, x: np.ndarray, allowed: np.ndarray | None = None) -> tuple[int, np.ndarray]:
-        """One decision, and the offer's center, which its feedback must bring back."""
+    def choose(self, x: np.ndarray, allowed: np.ndarray | None = None) -> int:
+        """One decision."""
         count = self.space.n_actions or len(x)
         call = self._calls.get(count) or self._prepare(count)
         with jax.enable_x64(True):
@@ -77,15 +77,15 @@ class Engine:
                 call.small[...] = self._small
                 call.event[...] = self._queue[self._applied] if self._applied < self._queued else 0
                 result, self._large = call.step(call.packed, self._large)
-                result, size = np.asarray(result), len(self._small)
-                self._small, self._applied = result[:size], self._queued
-                if not result[size]:
-                    return int(result[size + 1]), result[size + 2 :].copy()
-                self._refit_due(result[size])
+                result = np.asarray(result)
+                self._small, self._applied = result[:-2], self._queued
+                if not result[-2]:
+                    return int(result[-1])
+                self._refit_due(result[-2])
 
-    @float64
-    def choose_batch(self, x: np.ndarray, allowed: np.ndarray | None = None) -> tuple[Any, Any]:
-        """An independent decision (n,) and a center (n, d) for each of n offers."""
+    @inline
+    def choose_batch(self, x: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
+        """An independent decision (n,) for each of n offers."""
 
         def choose(offers: Offer) -> Any:
             noise = self.rng.standard_normal((len(offers.x), self._noise_size))
@@ -93,14 +93,14 @@ class Engine:
 
         return self._in_batches(choose, self._offer(x, allowed))
 
-    @float64
+    @inline
     def scores(self, x: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         """The scores (K,) of one draw, to rank by; −∞ where not allowed. Ties are left as is."""
         noise = self.rng.standard_normal(self._noise_size - 1)
         count = self.space.n_actions or len(x)
         return self._call(packed.scores, self._offer(x, allowed), noise)[:count]
 
-    @float64
+    @inline
     def probabilities(
         self, x: np.ndarray, allowed: np.ndarray | None, rng: np.random.Generator, draws: int = 2048
     ) -> np.ndarray:
@@ -111,7 +111,7 @@ class Engine:
         offers = self._offer(x, allowed)
         return self._in_batches(lambda o: self._call(packed.shares, o, noise), offers)[:, :count]
 
-    @float64
+    @inline
     def outlook_at(
         self, x: np.ndarray, allowed: np.ndarray | None, noise: np.ndarray
     ) -> dict[str, np.ndarray]:
@@ -119,7 +119,7 @@ class Engine:
         parts = self._call(packed.outlooks, self._offer(x, allowed), noise)
         return {name: part[:, : self.space.n_actions or len(x)] for name, part in parts.items()}
 
-    @float64
+    @inline
     def noise_groups(self) -> list[int]:
         """How many columns of an outlook's noise each learner takes, or else the whole core."""
         total = self.core.outlook_noise(self._shapes)
@@ -140,39 +140,41 @@ class Engine:
         row[3 * width :] = event[3:]
         self._queued += 1
 
-    @float64
-    def learn_many(self, chunks: Iterable[Event]) -> None:
-        """Learn chunks of events, each as arrays with a leading axis, in order; then refit.
+    @inline
+    def learn_many(self, chunks: Iterable[Event], count: int) -> None:
+        """Learn `count` events in order, from chunks of arrays with a leading axis; then refit.
 
         Where a refit brings back all that the core knows, they go straight to the histories.
         """
+        self.settle()
         in_bulk = self.core.is_refittable
         piece = self.memory.room if in_bulk else QUEUE
-        for events in chunks:
-            if in_bulk and len(events.action) > piece:
-                self._expect_folding()
-            for first in range(0, len(events.action), piece):
-                flat = np.column_stack(pick(events, slice(first, first + piece)))
-                self.settle()
+        if in_bulk and count > piece:
+            self._expect_folding()
+        for chunk in chunks:
+            for first in range(0, len(chunk.action), piece):
+                events = pick(chunk, slice(first, first + piece))
                 if in_bulk:
-                    self._file(flat)
-                else:
-                    self._queue[: len(flat)], self._queued = flat, len(flat)
+                    self._file(events)
+                    continue
+                self._queued = len(events.action)
+                self._queue[: self._queued] = np.column_stack(events)
+                self.settle()
         self.refit()
 
-    @float64
+    @inline
     def refit(self) -> None:
         """Refit every model on its whole history now."""
         self.settle()
-        self._set_state(pick(self.memory.refit(self._runs(), list(self.memory.learners)), 0))
+        self._set_state(self.memory.refit(self._runs(), list(self.memory.learners)))
 
-    @float64
+    @inline
     def settle(self) -> None:
         """Learn all queued events and move them to the histories."""
         self._settle()
         self._flush()
 
-    @float64
+    @inline
     def posterior(self, name: str, block: int = 0) -> Posterior:
         """What one block of the learner `name` believes now."""
         self.settle()
@@ -188,7 +190,7 @@ class Engine:
         """A copy of the queue."""
         return Backlog(self._queue[: self._queued].copy(), self._applied, self._filed_rounds)
 
-    @float64
+    @inline
     def resume(self, state: State, backlog: Backlog, stale: Collection[str] = ()) -> None:
         """Go on from a state, its queue and `memory`, refitting the `stale` learners first."""
         self._set_state(state)
@@ -196,15 +198,18 @@ class Engine:
         self._queue[: self._queued] = backlog.events
         if stale:
             self._flush()
-            self._set_state(pick(self.memory.refit(self._runs(), stale), 0))
+            self._set_state(self.memory.refit(self._runs(), stale))
 
     def _set_state(self, state: State) -> None:
-        self._small, large = self._layout.pack(to_numpy(state), np)
+        self._small, large = self._layout.pack(state, np)
         self._large = [jax.device_put(np.array(leaf), inline_cpu()) for leaf in large]
 
     def _runs(self) -> State:
-        return pick(self.state, None)
+        """The state as `memory` takes it. Its rounds include events that came in bulk."""
+        runs = self._layout.unpack(self._small, to_numpy(self._large), lead=(1,))
+        return runs | {"rounds": np.array([self._filed_rounds])}
 
+    @inline
     def _settle(self) -> None:
         while self._applied < self._queued:
             small, self._large, done, due = packed.absorb(
@@ -214,16 +219,17 @@ class Engine:
             if due := float(due):
                 self._refit_due(due)
 
+    @inline
     def _refit_due(self, bits: float) -> None:
         self._flush()
         names = [name for i, name in enumerate(self.memory.learners) if int(bits) >> i & 1]
-        self._set_state(pick(self.memory.refit(self._runs(), names), 0))
+        self._set_state(self.memory.refit(self._runs(), names))
 
     def _flush(self) -> None:
         """Move the events that the state has learned from the queue to the histories."""
         done, rest = self._applied, self._queued - self._applied
         if done:
-            self._file(self._queue[:done])
+            self._file(packed.unpack_event(self._queue[:done]))
             self._queue[:rest] = self._queue[done : self._queued]
             self._queued, self._applied = rest, 0
 
@@ -232,21 +238,23 @@ class Engine:
         runs = self._runs()
         for name, history in self.memory.histories.items():
             if history.summary is None:
-                arguments = self.memory.learners[name], runs[name], history.data(runs["rounds"])[0]
-                shapes = fold_runs.eval_shape(*arguments)
+                data = history.data(runs["rounds"])[0]
+                shapes = fold_runs.eval_shape(self.memory.learners[name], runs[name], data)
                 history.summary = jax.tree.map(lambda part: np.zeros(part.shape), shapes)
 
-    def _file(self, flat: np.ndarray) -> None:
-        count = len(flat)
-        time = self._filed_rounds + np.cumsum(packed.unpack_event(flat).compliance_weight)
-        padded = _pad(flat, QUEUE if count <= QUEUE else _bucket(count))
-        rows = pick(to_numpy(packed.route(self.core, padded)), (slice(None), slice(count)))
+    def _file(self, events: Event) -> None:
+        count = len(events.action)
+        time = self._filed_rounds + np.cumsum(events.compliance_weight)
+        length = max(QUEUE, _bucket(count))
+        padded = Event(*(_pad(part, length) for part in events))
+        self.memory.add(
+            pick(to_numpy(packed.route(self.core, padded)), np.s_[None, :count]), time[None]
+        )
         self._filed_rounds = float(time[-1])
-        before = self._runs()
-        behind = before["rounds"][0] != self._filed_rounds  # events that came in bulk
-        state = before | {"rounds": time[-1:]} if behind else before
-        if (state := self.memory.add(state, rows, time[None])) is not before:
-            self._set_state(pick(state, 0))
+        if self.memory.is_full:
+            before = self._runs()
+            if (state := self.memory.fold(before)) is not before:
+                self._set_state(state)
 
     def _prepare(self, count: int) -> "_Call":
         padded, width = self.space.n_actions or _bucket(count), len(self.space.columns)
@@ -276,7 +284,7 @@ class Engine:
         most = max(1, min(1024, _bucket(BATCH_NUMBERS // cost) // 2))
         size = min(most, 1 if count == 1 else 32 if count <= 128 else 1024)
         batches = (
-            Offer(*(_pad(a[first : first + size], size, "edge") for a in offers))
+            Offer(*(_pad(a[first : first + size], size) for a in offers))
             for first in range(0, count, size)
         )
         results = [function(batch) for batch in batches]
@@ -311,5 +319,6 @@ def _bucket(count: int) -> int:
     return max(8, 1 << (count - 1).bit_length())
 
 
-def _pad(array: np.ndarray, length: int, mode: Any = "constant") -> np.ndarray:
-    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1), mode)
+def _pad(array: np.ndarray, length: int) -> np.ndarray:
+    """`array` with its last row repeated up to `length` rows."""
+    return array if len(array) == length else array.take(np.arange(length), axis=0, mode="clip")

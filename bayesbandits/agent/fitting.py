@@ -15,7 +15,7 @@ from bayesbandits.agent.state import State
 from bayesbandits.agent.tables import as_text, map_distinct
 from bayesbandits.policies.base import Event
 
-CHUNK_NUMBERS = 2**22  # the most features that are encoded at once
+CHUNK_NUMBERS = 2**18  # about as many features are encoded at once, which stay in the cache
 
 
 def read(state: State, log: Any, **columns: Any) -> Events:
@@ -49,7 +49,7 @@ def fit(state: State, log: Any, **columns: Any) -> None:
     intake.commit(engine)
     rows = np.flatnonzero(compliance | rewarded)
     settles = rewarded | (compliance & ~is_open)
-    engine.learn_many(_chunks(replace(events, reward=reward), rows, compliance, settles))
+    engine.learn_many(_chunks(replace(events, reward=reward), rows, compliance, settles), len(rows))
     state.fingerprints.add_many(prints[rows], memory.COMPLETE)
     if events.ids is not None and keys is not None:
         states = np.where(rewarded, memory.COMPLETE, memory.COMPLIANCE)
@@ -89,19 +89,20 @@ def _chunks(
     events: Events, rows: np.ndarray, compliance: np.ndarray, settles: np.ndarray
 ) -> Iterator[Event]:
     """The events of some rows, in order, a bounded number at a time."""
-    step = max(1, CHUNK_NUMBERS // (len(events.encoder.terms) + 1))
+    step = max(256, CHUNK_NUMBERS >> len(events.encoder.terms).bit_length())
     for first in range(0, len(rows), step):
         at = rows[first : first + step]
         action, taken = events.proposed[at], events.taken[at]
         x = taken_x = center = events.features(at)
         if events.offers is not None:
             taken_x = events.features(at, np.maximum(taken, 0))
-            piece = max(1, step // np.diff(events.offers.starts).max())
+            starts = events.offers.starts
+            piece = max(1, 16 * step // (starts[at + 1] - starts[at]).max())
             center = np.vstack(
                 [_centers(events, at[i : i + piece]) for i in range(0, len(at), piece)]
             )
         outcome = (taken == action, events.reward[at], compliance[at], settles[at])
-        yield Event(x, taken_x, center, action, taken, *outcome)
+        yield Event(x, taken_x, center, action, taken, *np.array(outcome, dtype=float))
 
 
 def _centers(events: Events, rows: np.ndarray) -> np.ndarray:
@@ -115,7 +116,7 @@ def settled_rewards(state: State, events: Events, now: float) -> tuple[np.ndarra
     """Each row's final reward, NaN if it has none, and which rows may still get one."""
     settings, table = state.settings, events.table
     roles = table.sources.keys() - events.encoder.context.names
-    status = table["status"].astype(object) if "status" in roles else np.full(len(events), None)
+    status = table["status"].astype(object) if "status" in roles else np.array(None)
     is_open = (status == "pending") & np.isnan(events.reward)
     if settings.reward_window is None:
         return events.reward, is_open
@@ -209,9 +210,14 @@ def _fingerprints(
     if keys is None:
         columns.append(events.reward)
         keys = _places(events) if places is None else places
-    with np.errstate(over="ignore"):  # single precision forgives a trip through a text file
-        values = np.column_stack([column.astype(np.float32) for column in columns])
-    values[np.isnan(values)] = np.inf
-    factors = memory.keys_of(map(str, range(values.shape[1] + 1))) | np.uint64(1)
-    hashes = np.einsum("nj,j->n", values.view(np.uint32), factors[1:]) + keys * factors[0]
+    tables = [column.reshape(len(events), -1) for column in columns if column.size]
+    ends = np.cumsum([1, *(table.shape[1] for table in tables)])
+    factors = np.split(memory.keys_of(map(str, range(ends[-1]))) | np.uint64(1), ends[:-1])
+    hashes, step = keys * factors[0], max(1, CHUNK_NUMBERS // ends[-1])
+    for table, factor in zip(tables, factors[1:], strict=True):
+        for first in range(0, len(table), step):
+            with np.errstate(over="ignore"):  # single precision forgives a trip through text
+                values = table[first : first + step].astype(np.float32)
+            values[np.isnan(values)] = np.inf
+            hashes[first : first + step] += np.einsum("nj,j->n", values.view(np.uint32), factor)
     return hashes << np.uint64(2)

@@ -173,7 +173,6 @@ def _carry_summary(
 def _carry_rows(old: Engine, new: Engine, state: Any, widths: tuple[int, int]) -> Any:
     """Copy the histories. Wider rows may have a lower bound, past which they are folded."""
     histories, runs = new.memory.histories, pick(state, None)
-    nothing = {name: pick(h.rows, (slice(None), slice(0))) for name, h in histories.items()}
     for name, history in old.memory.histories.items():
         copies = histories[name].rows.x.shape[-1] // max(widths[1], 1)
         for first in range(0, history.count[0], new.memory.room):
@@ -182,7 +181,7 @@ def _carry_rows(old: Engine, new: Engine, state: Any, widths: tuple[int, int]) -
             histories[name].append(
                 rows._replace(x=_widened(rows.x, *widths, copies)), history.time[span]
             )
-            runs = new.memory.add(runs, nothing, np.empty((1, 0)))
+            runs = new.memory.fold(runs)
     return pick(runs, 0)
 
 

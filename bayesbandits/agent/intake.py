@@ -87,7 +87,7 @@ class Intake:
         for entry in self.adopted.values():
             if entry.id.startswith(ledger.stream):
                 ledger.leave_stream()
-            ledger.add(entry)
+            ledger.add([entry])
         for entry, feedback in self.staged.items():
             state.apply(entry, feedback)
         if self.adopted:

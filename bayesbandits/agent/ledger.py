@@ -64,17 +64,6 @@ class Ledger:
         self._pending_bytes = self._closed_bytes = 0
         self._max_bytes = settings.max_megabytes * 1e6
 
-    def new_id(self, entry: Entry) -> str:
-        """The id of the next decision.
-
-        It includes a checksum of the inputs and the action: an agent restarted from an older file
-        counts the same serials again, and must not take feedback meant for their first use.
-        """
-        checksum = crc32(entry.context.data, entry.action)
-        if entry.items is not None:
-            checksum = crc32(entry.items[entry.action].data, checksum)
-        return f"{self.stream}-{self.serial:x}-{checksum:08x}"
-
     def leave_stream(self) -> None:
         """Issue ids under another prefix, once decisions of a copy of this agent may be known."""
         self.stream = blake2b(self.stream.encode(), digest_size=6).hexdigest()
@@ -101,23 +90,39 @@ class Ledger:
         totals = {"stream": self.stream, "serial": self.serial, "counts": dict(self.counts)}
         return Held(entries, [e.feedback for e in entries], [e.status for e in entries], totals)
 
-    def add(self, entry: Entry) -> None:
-        """Start waiting for feedback on a new decision. Call `trim` afterwards."""
-        entry.serial = self.serial
-        self.serial += 1
-        self.counts["decisions"] += 1
-        self.hold(entry)
+    def add(self, entries: Sequence[Entry]) -> None:
+        """Start waiting for feedback on new decisions of one size. Call `trim` afterwards.
+
+        One without an id gets one, with a checksum of its inputs and action: an agent restarted
+        from an older file counts the same serials again, and must not take feedback meant for
+        their first use.
+        """
+        for serial, entry in enumerate(entries, self.serial):
+            entry.serial = serial
+            if not entry.id:
+                checksum = crc32(entry.context, entry.action)
+                if entry.items is not None:
+                    checksum = crc32(entry.items[entry.action], checksum)
+                entry.id = "%s-%x-%08x" % (self.stream, serial, checksum)  # noqa: UP031 (faster)
+        self.serial += len(entries)
+        self.counts["decisions"] += len(entries)
+        self._wait_for(entries)
 
     def hold(self, entry: Entry) -> None:
-        """Put an entry into the store that its status calls for."""
+        """Put a saved entry into the store that its status calls for."""
         if entry.status in (LEARNED, EXPIRED):
             self.closed[entry.id] = entry
             self._closed_bytes += entry.size()
-            return
-        self.pending[entry.id] = entry
-        self._pending_bytes += entry.size()
-        if (window := self.settings.reward_window) is not None:
-            heapq.heappush(self.deadlines, (entry.time + window, entry.serial, entry.id))
+        else:
+            self._wait_for([entry])
+
+    def _wait_for(self, entries: Sequence[Entry]) -> None:
+        pending, window = self.pending, self.settings.reward_window
+        self._pending_bytes += len(entries) * entries[0].size()
+        for entry in entries:
+            pending[entry.id] = entry
+            if window is not None:
+                heapq.heappush(self.deadlines, (entry.time + window, entry.serial, entry.id))
 
     def trim(self) -> list[Entry]:
         """Expire decisions until the pending ones are within bounds, and return them.

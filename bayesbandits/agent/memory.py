@@ -49,7 +49,9 @@ class Memory:
     def add_many(self, keys: np.ndarray, states: np.ndarray | int) -> None:
         """Remember many keys: all of them, even if they are more than `capacity`."""
         if len(keys):
-            self._merge(np.sort(keys | np.asarray(states).astype(np.uint64)))
+            packed = keys | np.asarray(states).astype(np.uint64)
+            packed.sort()
+            self._merge(packed)
 
     def get(self, key: int) -> int:
         """The state of one key."""
@@ -91,4 +93,5 @@ class Memory:
         if len(self.young) >= self.capacity:
             self.old, self.young = self.young, packed
         else:
-            self.young = np.insert(self.young, self.young.searchsorted(packed), packed)
+            fewer, more = sorted((self.young, packed), key=len)
+            self.young = np.insert(more, more.searchsorted(fewer), fewer) if len(fewer) else more

@@ -1,7 +1,7 @@
 """The compiled calls of a live agent. Dispatch dominates, so each takes few, packed arguments."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._fusion import fused, inline_cpu
-from bayesbandits._jax import pick
+from bayesbandits._fusion import fused, inline, inline_cpu
 from bayesbandits.inference.memory import State
 from bayesbandits.policies.base import Core, Event, Offer, best, state_shapes
 
@@ -33,39 +32,42 @@ def unpack_event(flat: Any) -> Event:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where each leaf of a core's state lies: in the vector `small` or the list `large`."""
+    """Where each leaf of a core's state lies: in the vector `small` or the list `large`.
+
+    Attributes:
+        leaves: The shape and dtype of each leaf, and its slice of `small` or else None.
+        size: The length of `small`.
+    """
 
     core: Core
-    structure: Any
-    leaves: tuple[tuple[tuple[int, ...], Any], ...]
+    structure: Any = field(compare=False)
+    leaves: tuple[tuple[Any, ...], ...] = field(compare=False)
+    size: int = field(compare=False)
 
     @classmethod
     def of(cls, core: Core) -> "Layout":
         """The layout of `core`'s state."""
-        leaves, structure = jax.tree.flatten(state_shapes(core))
-        return cls(core, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
-
-    @property
-    def size(self) -> int:
-        """The length of `small`."""
-        return sum(size for shape, _ in self.leaves if (size := math.prod(shape)) <= SMALL)
+        shapes, structure = jax.tree.flatten(state_shapes(core))
+        leaves, size = [], 0
+        for leaf in shapes:
+            span = slice(size, size := size + leaf.size) if leaf.size <= SMALL else None
+            leaves.append((leaf.shape, leaf.dtype, span))
+        return cls(core, structure, tuple(leaves), size)
 
     def pack(self, state: State, xp: Any = jnp) -> tuple[Any, list[Any]]:
-        """`small` and `large`, with NumPy or jax.numpy as `xp`."""
-        leaves = self.structure.flatten_up_to(state)
-        small = [xp.ravel(leaf).astype(float) for leaf in leaves if leaf.size <= SMALL]
-        return xp.concatenate(small), [leaf for leaf in leaves if leaf.size > SMALL]
+        """`small` and `large`, with NumPy or jax.numpy as `xp`. A leading axis of 1 is dropped."""
+        pairs = list(zip(self.structure.flatten_up_to(state), self.leaves, strict=True))
+        small = [leaf for leaf, (_, _, span) in pairs if span]
+        large = [leaf.reshape(shape) for leaf, (shape, _, span) in pairs if not span]
+        return xp.concatenate(small, axis=None, dtype=float), large
 
-    def unpack(self, small: Any, large: list[Any]) -> State:
-        """The state again."""
-        leaves, rest, position = [], iter(large), 0
-        for shape, dtype in self.leaves:
-            if (size := math.prod(shape)) > SMALL:
-                leaves.append(next(rest))
-                continue
-            leaves.append(small[position : position + size].reshape(shape).astype(dtype))
-            position += size
-        return self.structure.unflatten(leaves)
+    def unpack(self, small: Any, large: list[Any], lead: tuple[int, ...] = ()) -> State:
+        """The state again, with the axes of length 1 in `lead` before every leaf's own."""
+        rest = iter(large)
+        return self.structure.unflatten(
+            (small[span].astype(dtype) if span else next(rest)).reshape(lead + shape)
+            for shape, dtype, span in self.leaves
+        )
 
 
 def due(core: Core, state: State) -> Array:
@@ -86,8 +88,7 @@ def due(core: Core, state: State) -> Array:
 def decider(layout: Layout, shape: tuple[int, ...], count: int, noise_size: int) -> Any:
     """One call that learns an event and then chooses among `count` actions.
 
-    It maps [small, event, x, allowed, noise] and `large` to [small, due, action, center] and
-    `large`.
+    It maps [small, event, x, allowed, noise] and `large` to [small, due, action] and `large`.
     """
     core = layout.core
     ends = np.cumsum([layout.size, event_size(shape[-1]), math.prod(shape), count, noise_size])
@@ -98,9 +99,10 @@ def decider(layout: Layout, shape: tuple[int, ...], count: int, noise_size: int)
         offer = Offer(x.reshape(shape), allowed > 0)
         report = jnp.stack([due(core, state), core.choose(state, offer, noise).astype(float)])
         small, large = layout.pack(state)
-        return jnp.concatenate([small, report, offer.center]), large
+        return jnp.concatenate([small, report]), large
 
-    return jax.jit(fused(step), donate_argnums=1, out_shardings=inline_cpu())
+    device = jax.sharding.make_single_device_sharding(inline_cpu())
+    return jax.jit(inline(fused(step)), donate_argnums=1, out_shardings=device)
 
 
 @jax.jit(static_argnums=0, donate_argnums=2)
@@ -119,18 +121,17 @@ def absorb(
 
 
 @jax.jit(static_argnums=0)
-def route(core: Core, events: Array) -> dict[str, Any]:
-    """Each learner's rows (1, n, ...) of n packed events."""
-    return pick(jax.vmap(core.rows)(unpack_event(events)), None)
+def route(core: Core, events: Event) -> dict[str, Any]:
+    """Each learner's rows (n, ...) of n events."""
+    return jax.vmap(core.rows)(events)
 
 
 @jax.jit(static_argnums=0)
 def choose_each(
     layout: Layout, small: Array, large: list[Array], offers: Offer, noise: Array
 ) -> Any:
-    """An independent choice, and the center, for each offer."""
-    state = layout.unpack(small, large)
-    return jax.vmap(lambda o, n: (layout.core.choose(state, o, n), o.center))(offers, noise)
+    """An independent choice for each offer."""
+    return jax.vmap(layout.core.choose, (None, 0, 0))(layout.unpack(small, large), offers, noise)
 
 
 @jax.jit(static_argnums=0)

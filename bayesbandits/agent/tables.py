@@ -11,6 +11,7 @@ import numpy as np
 from bayesbandits.agent.messages import listed, shown
 
 _EXACT_INTEGERS = 2**53
+_MANY = 10_000  # cells, from which it pays to find the distinct numbers with pandas
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,17 @@ def map_distinct(
 
     A ValueError from `rule` is raised again with the first cell that holds the value.
     """
+    if values.dtype.kind in "fiub" and len(values) > _MANY:
+        from pandas import factorize
+
+        codes, distinct = factorize(values, use_na_sentinel=False)
+        return _map_cells(distinct, rule, lambda i: where(int((codes == i).argmax())), dtype)[codes]
+    return _map_cells(values, rule, where, dtype)
+
+
+def _map_cells(
+    values: np.ndarray, rule: Callable[[Any], Any], where: Callable[[int], str], dtype: Any
+) -> np.ndarray:
     cells = values.astype(str).tolist() if values.dtype.kind in "mM" else values.tolist()
     if values.dtype.kind == "f":
         cells = [cell if cell == cell else None for cell in cells]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._fusion import once
+from bayesbandits._fusion import once, over_runs
 from bayesbandits._jax import as_key, compilation_token, pick, select
 from bayesbandits.inference import predictive
 from bayesbandits.inference.base import Belief, Inference
@@ -21,6 +21,7 @@ from bayesbandits.models.space import Space
 from bayesbandits.models.target import Target
 
 SETTLED_ROWS = 50  # for each coefficient
+COSTLY_REFIT = 256**3
 
 
 class Learned(NamedTuple):
@@ -91,20 +92,22 @@ class Learner:
         return isinstance(self.inference, ClosedForm) and self.target.has_fixed_prior
 
     def can_wait(self, state: Learned) -> Any:
-        """Whether a refit would change next to nothing, unless rows are being forgotten.
+        """Whether to put a refit off until the rows have doubled, if none are being forgotten.
 
-        Closed-form updates are exact, so a refit only scales the prior again. Once the rows are
-        many and bear out the scale of the noise, that can wait until they have doubled. `state`
+        Closed-form updates are exact, so a refit only scales the prior again, which changes next
+        to nothing once the rows are many and bear out the scale of the noise. And for a very
+        large model with fewer rows than weights, refits would be nearly all of the cost. `state`
         may have a leading axis over runs.
         """
-        if self.is_exact or not isinstance(self.inference, ClosedForm):
+        if self.is_exact or not predictive.has_marginals(state.target, state.beliefs):
             return np.bool_(self.is_exact)
-        kept, fresh = state.kept.sum(-1), state.fresh.sum(-1)
-        is_settled = (kept >= SETTLED_ROWS * self.target.size) & (fresh < kept)
-        if not isinstance(state.beliefs, NormalInverseGamma):
-            return is_settled
-        variance = state.beliefs.rate.sum(-1) / state.beliefs.shape.sum(-1)
-        return is_settled & (variance > 0.3) & (variance < 1.3)  # normal noise gives 2/π
+        size, kept, fresh = self.target.size, state.kept.sum(-1), state.fresh.sum(-1)
+        is_settled = isinstance(self.inference, ClosedForm) & (kept >= SETTLED_ROWS * size)
+        if isinstance(state.beliefs, NormalInverseGamma):
+            variance = state.beliefs.rate.sum(-1) / state.beliefs.shape.sum(-1)
+            is_settled &= (variance > 0.3) & (variance < 1.3)  # normal noise gives 2/π
+        is_costly = self.blocks * max(size, 32) ** 3 >= COSTLY_REFIT
+        return (is_settled | (is_costly & (kept < self.blocks * size))) & (fresh < kept)
 
     def init(self, key: Array) -> Learned:
         """Every block at the same prior, so that untried actions tie."""
@@ -201,8 +204,8 @@ class Learner:
 
 
 def pooled(data: Data) -> Data:
-    """The rows of all blocks together."""
-    return replace(data, start=data.start[0], stop=data.stop[-1], summary=None)
+    """The rows of all blocks together, oldest first."""
+    return Data(data.rows, data.start[0], data.stop[-1])
 
 
 def is_folded(data: Data) -> Any:
@@ -211,19 +214,18 @@ def is_folded(data: Data) -> Any:
 
 
 def map_leading[T](function: Callable[[Any, Data], T], tree: Any, data: Data) -> T:
-    """Map over the leading axis of `tree` and of the data's bounds and summary, in sequence.
+    """Map over the leading axis of `tree` and of the data's bounds and summary.
 
-    Unlike under vmap, each loop inside runs only as long as its own rows need.
+    On the CPU that goes in sequence, so each loop inside runs only as long as its own rows need.
     """
 
-    def one(parts: tuple[Any, ...]) -> T:
-        item, start, stop, summary = parts
+    def one(item: Any, start: Any, stop: Any, summary: Summary | None) -> T:
         return function(item, replace(data, start=start, stop=stop, summary=summary))
 
     parts = (tree, data.start, data.stop, data.summary)
     if len(data.start) == 1:
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], one(pick(parts, 0)))
-    return jax.lax.map(one, parts)
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], one(*pick(parts, 0)))
+    return over_runs(one, *parts)
 
 
 @jax.jit(static_argnums=0)

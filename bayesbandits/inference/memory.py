@@ -9,8 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesbandits._fusion import on_cpu
 from bayesbandits._jax import pick, to_numpy
 from bayesbandits.inference.closed_form import has_closed_form
+from bayesbandits.inference.device_history import DeviceHistory
 from bayesbandits.inference.history import History
 from bayesbandits.inference.learner import Learner, fold_runs, refit_runs
 from bayesbandits.inference.posterior import Posterior
@@ -41,9 +43,11 @@ class Memory:
     ) -> None:
         self.learners, self.schedule, self.words = learners, schedule, words
         self.limits = {name: schedule.limit(one.row_width) for name, one in learners.items()}
-        enough = max(4096, 1 << (most_rows - 1).bit_length())
+        # On the host, spare room costs nothing and lets similar horizons share a compilation.
+        kind = History if on_cpu() else DeviceHistory
+        enough = max(4096, 1 << (most_rows - 1).bit_length()) if on_cpu() else most_rows
         self.histories = {
-            name: History(
+            name: kind(
                 len(words),
                 min(2 * self.limits[name] + PIECE, enough),
                 learner.row_width,
@@ -58,10 +62,18 @@ class Memory:
         """The most rows that one call of `add` takes."""
         return min(self.limits.values(), default=2**16) + PIECE
 
-    def add(self, state: State, rows: Mapping[str, Rows], time: np.ndarray) -> State:
-        """Keep each learner's rows (runs, n, ...), and fold the oldest of any full history."""
+    @property
+    def is_full(self) -> bool:
+        """Whether `fold` must be called before the next `add`."""
+        return any((one.count > self.limits[name]).any() for name, one in self.histories.items())
+
+    def add(self, rows: Mapping[str, Rows], time: Any) -> None:
+        """Keep each learner's rows (runs, n, ...), learned in rounds `time` (runs, n)."""
         for name, history in self.histories.items():
             history.append(rows[name], time)
+
+    def fold(self, state: State) -> State:
+        """Fold the oldest rows of any full history into its summary."""
         for name, history in self.histories.items():
             if (full := history.count > self.limits[name]).any():
                 # Rows are expanded about a fresh posterior; a linear model needs only its scaling.

@@ -11,6 +11,8 @@ from jax import Array
 
 from bayesbandits._jax import pytree, static
 
+BLOCK = 256  # rows summed at a time: enough to hide each operation's overhead
+
 
 class Rows(NamedTuple):
     """Observations: x (n, d), and y, action and weight (n,). One row has no leading axis."""
@@ -64,7 +66,7 @@ class Data:
     stop: Any
     order: Any = None
     summary: Summary | None = None
-    block: int = static(256)
+    block: int = static(BLOCK)
     prepare: Callable[[Rows], Rows] | None = static()
 
     @classmethod
@@ -73,7 +75,7 @@ class Data:
         n = len(rows.y)
         capacity = max(32, 1 << (n - 1).bit_length())
         padded = (np.pad(a, [(0, capacity - n)] + [(0, 0)] * (a.ndim - 1)) for a in rows)
-        block = min(capacity, max(256, min(capacity // 8, 2048)))
+        block = min(capacity, max(BLOCK, min(capacity // 8, 2048)))
         return cls(Rows(*padded), np.int64(0), np.int64(n), None, summary, block)
 
     def read(self, first: Any, count: int) -> Rows:

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-import jax.scipy.linalg
 from jax import Array
 
 from bayesbandits.models.data import Data, Rows
@@ -63,11 +63,15 @@ def unexplained(stats: Moments) -> Array:
 
     Without it, the conjugate prior would keep the noise far too large on precise data.
     """
-    assert stats.products is not None
-    norm = jnp.where(stats.varies, jax.lax.rsqrt(jnp.maximum(stats.squares, 1e-300)), 0.0)
-    correlation = stats.products * norm * norm[:, None] + 1e-10 * jnp.eye(norm.size)
-    residual = jnp.linalg.cholesky(correlation)[-1, -1]
-    spare = jnp.maximum(stats.weight - stats.varies[:-1].sum() - 1, 0.0)
-    ratio = residual * jnp.sqrt(stats.weight / jnp.maximum(spare, 1.0))
-    usable = stats.varies[-1] & jnp.isfinite(ratio)
-    return jnp.where(usable, jnp.clip(ratio, 1e-5, 1.0) ** (spare / (spare + 4)), 1.0)
+    spare = stats.weight - stats.varies[:-1].sum() - 1
+
+    def regress() -> Array:
+        assert stats.products is not None
+        norm = jnp.where(stats.varies, jax.lax.rsqrt(jnp.maximum(stats.squares, 1e-300)), 0.0)
+        correlation = stats.products * norm * norm[:, None] + 1e-10 * jnp.eye(norm.size)
+        residual = jnp.linalg.cholesky(correlation)[-1, -1]
+        ratio = residual * jnp.sqrt(stats.weight / jnp.maximum(spare, 1.0))
+        guess = jnp.clip(ratio, 1e-5, 1.0) ** (spare / (spare + 4))
+        return jnp.where(jnp.isfinite(ratio), guess, 1.0)
+
+    return jax.lax.cond(stats.varies[-1] & (spare > 0), regress, lambda: jnp.ones(()))

@@ -91,6 +91,7 @@ class EnsembleCore(Core):
     def score_noise(self, state: State) -> int:
         return 1
 
+    @jax.default_matmul_precision("float32")  # a GPU would round the factors to 10 bits
     def scores(self, state: State, offer: Offer, noise: Array) -> Array:
         member = (jax.scipy.special.ndtr(noise[0]) * self.settings.members).astype(int)
         inner, outer, bias = (jnp.take(a, member, 1, mode="clip") for a in state["networks"])
@@ -140,6 +141,7 @@ class EnsembleCore(Core):
         return jax.tree.map(move, networks, gradient, state["prior"])
 
 
+@jax.default_matmul_precision("float32")
 def _gradient(networks: Networks, x: Array, y: Array) -> tuple[Networks, Array]:
     """The gradient of half the mean squared error on x (n, D) and y (n, M), and that error."""
     inner, outer, bias = networks

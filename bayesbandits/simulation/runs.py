@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from bayesbandits._fusion import fused, once, over_runs
-from bayesbandits._jax import as_key, seed_words, to_numpy
+from bayesbandits._jax import as_key, pick, seed_words, to_numpy
 from bayesbandits.inference.memory import Memory, State
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.policies.base import Core, Event, Offer, start
@@ -74,27 +74,27 @@ class Runs:
             self.state, trace = _play(
                 self.stage, self.core, record, self.state, self.worlds, words, self.round, stop
             )
-            count = stop - self.round
-            outcomes, rows, time, events = jax.tree.map(lambda a: a[:, :count], to_numpy(trace))  # noqa: B023
-            self._check(rows)
-            self.state = self.memory.add(self.state, rows, time)
-            self.round = stop
+            outcomes, rows, time, events, is_finite = trace
+            self._check(rows, is_finite)
+            self.memory.add(rows, time)
+            self.state = self.memory.fold(self.state)
+            played, self.round = np.s_[:, : stop - self.round], stop
             if report is not None:
-                report(Stretch(outcomes, events))
+                report(pick(to_numpy(Stretch(outcomes, events)), played))
 
     def posterior(self, name: str, run: int, block: int = 0) -> Posterior:
         """What one run believes now of one model. `run` is a position among these runs."""
         return self.memory.posterior(self.state, name, run, block)
 
-    def _check(self, rows: dict[str, Any]) -> None:
+    def _check(self, rows: dict[str, Any], is_finite: Array) -> None:
+        if not np.asarray(is_finite).all():
+            raise ValueError(
+                f"env gave an infinite reward or a feature that is not finite within {STRETCH} "
+                f"rounds of round {self.round}. Only a reward may be NaN, for missing."
+            )
         if "reward" in rows:
-            seen = rows["reward"].y[rows["reward"].weight > 0]
-            if not np.isfinite(seen.sum() + rows["reward"].x.sum()):
-                raise ValueError(
-                    f"env gave an infinite reward or a feature that is not finite within {STRETCH} "
-                    f"rounds of round {self.round}. Only a reward may be NaN, for missing."
-                )
-            self.core.learners["reward"].target.check_outcomes(seen, "A reward from env")
+            y, weight = to_numpy((rows["reward"].y, rows["reward"].weight))
+            self.core.learners["reward"].target.check_outcomes(y[weight > 0], "A reward from env")
 
 
 @jax.jit(static_argnums=0)
@@ -144,7 +144,10 @@ def _play(
     first: Array,
     stop: Array,
 ) -> tuple[State, Any]:
-    """Rounds `first` to `stop`. Only the chosen actions' features outlive their round."""
+    """Rounds `first` to `stop`, padded to `STRETCH` with rounds of no weight.
+
+    Only the chosen actions' features outlive their round.
+    """
     step = jax.jit(functools.partial(_round, stage, core), inline=True)  # traced only once
 
     def rounds(state: State, world: Any, words: Array, noise: Array, log: Any) -> Any:
@@ -163,6 +166,9 @@ def _play(
         )
         log = jax.tree.map(lambda s: jnp.zeros((STRETCH, *s.shape), s.dtype), shapes)
         state, (outcomes, events, time) = fused(rounds)(state, world, words[0], noise, log)
-        return state, (outcomes, jax.vmap(core.rows)(events), time, events if record else None)
+        is_sound = jnp.isfinite(events.x + events.taken_x).all(axis=1) & ~jnp.isinf(events.reward)
+        is_finite = jnp.all(is_sound | (outcomes.valid == 0))
+        rows = jax.vmap(core.rows)(events)
+        return state, (outcomes, rows, time, events if record else None, is_finite)
 
     return over_runs(one_run, state, worlds, words)

@@ -9,26 +9,31 @@ from typing import Any
 import jax
 
 from bayesbandits import _checks
+from bayesbandits._fusion import on_cpu, platform
 
 CPU_WIDTH = 25  # runs side by side: enough to hide each operation's overhead, and still in cache
-ACCELERATOR_WIDTH = 2048
+ACCELERATOR_WIDTH = 2**14
 CHUNK_BYTES = 2**28
 
 
 def workers() -> int:
     """How many chunks run at once on this machine: one for each core, or for each accelerator."""
-    if jax.default_backend() != "cpu":
-        return jax.local_device_count()
+    devices = jax.local_device_count(platform())
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(cores or 1, jax.local_device_count())
+    return max(cores or 1, devices) if on_cpu() else devices
 
 
 def chunks(runs: int, run_bytes: float, fix: str) -> list[range]:
     """Equal ranges of run numbers, so that all share one compilation. The last may overshoot."""
     _checks.fits_in_memory("A single run", run_bytes * min(runs, workers()), fix)
-    on_cpu = jax.default_backend() == "cpu"
-    widest = min(CPU_WIDTH, CHUNK_BYTES // run_bytes) if on_cpu else ACCELERATOR_WIDTH
-    widest = max(1, int(min(widest, 16 * CHUNK_BYTES // run_bytes)))
+    if on_cpu():
+        widest = min(CPU_WIDTH, CHUNK_BYTES // run_bytes)
+    else:  # half of its memory is left for the work in a refit
+        memory = (jax.local_devices(backend=platform())[0].memory_stats() or {}).get(
+            "bytes_limit", 2**33
+        )
+        widest = min(ACCELERATOR_WIDTH, memory // (2 * run_bytes))
+    widest = max(1, int(widest))
     count = -(-runs // (widest * workers())) * workers()
     width = -(-runs // count)
     return [range(first, first + width) for first in range(0, runs, width)]
@@ -44,7 +49,8 @@ def spread[T](
             "For Dask, pass client.get_executor()."
         )
     pool = executor or concurrent.futures.ThreadPoolExecutor(workers())
-    futures = [pool.submit(_on_device, task, part, i) for i, part in enumerate(parts)]
+    kind = None if executor else platform()  # another machine uses whatever it has
+    futures = [pool.submit(_on_device, task, part, kind, i) for i, part in enumerate(parts)]
     try:
         for future in futures:
             yield future.result()
@@ -55,7 +61,7 @@ def spread[T](
             pool.shutdown(wait=False)
 
 
-def _on_device(task: Callable[[range], Any], part: range, index: int) -> Any:
-    devices = jax.local_devices()
+def _on_device(task: Callable[[range], Any], part: range, kind: str | None, index: int) -> Any:
+    devices = jax.local_devices(backend=kind)
     with jax.enable_x64(True), jax.default_device(devices[index % len(devices)]):
         return task(part)

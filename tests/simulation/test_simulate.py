@@ -12,8 +12,7 @@ from truth import TRUE_PRIORS
 import bayesbandits as bb
 from bayesbandits import _fusion
 from bayesbandits.envs.factorisation import factorise
-from bayesbandits.inference.learner import refit_runs
-from bayesbandits.simulation.runs import _play
+from bayesbandits.inference.device_history import _append
 
 ENV = bb.envs.synthetic(features=3, actions=6)
 POLICIES = {"CompTS": bb.CompTS(), "Uniform": bb.Uniform()}
@@ -91,15 +90,38 @@ def test_every_policy_meets_the_same_world_and_an_edited_one_is_compiled_again()
 
 
 def test_equal_policies_share_their_compilation(result):
-    before = _play._cache_size(), refit_runs._cache_size()
+    compiled = []
+
+    def listen(event, seconds, **details):
+        compiled.extend([details["fun_name"]] * event.endswith("to_mlir_module_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
     bb.simulate(bb.envs.synthetic(features=3, actions=6), bb.CompTS(), 700, 6, seed=4)
-    assert (_play._cache_size(), refit_runs._cache_size()) == before
+    shared = compiled.copy()
+    bb.simulate(bb.envs.synthetic(features=2, actions=13), bb.Uniform(), 5, 6)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert not shared
+    assert "jit(_play)" in compiled
 
 
 def test_fusing_changes_no_result(result, monkeypatch):
     monkeypatch.setattr(_fusion, "MOST_WORK", 0)
     plain = bb.simulate(ENV, bb.CompTS(history=99_999), 300, 6, seed=1)
     np.testing.assert_allclose(plain.data["regret"][0], result.data["regret"][0])
+
+
+@pytest.mark.parametrize("named", [False, True], ids=["candidates", "named, folding, forgetting"])
+def test_the_accelerator_path_gives_the_same_results(named, monkeypatch):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    env = bb.envs.classification(x, (x > 0).sum(axis=1), missing=0.3) if named else ENV
+    policy = bb.LinTS(history=64, half_life=100) if named else bb.CompTS()
+    expected = bb.simulate(env, policy, 300, 6, seed=1).data["regret"]
+    for module in ("_fusion", "inference.memory", "simulation.spread"):
+        monkeypatch.setattr(f"bayesbandits.{module}.on_cpu", lambda: False)
+    appended = _append._cache_size()
+    wide = bb.simulate(env, policy, 300, 14, seed=1).data["regret"]
+    assert _append._cache_size() > appended
+    np.testing.assert_allclose(wide[:, :6], expected)
 
 
 @pytest.mark.parametrize("compliance", ["full", "stochastic", "deterministic"])

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits import _checks
+from bayesbandits._fusion import once
 from bayesbandits.envs.overriding import BASIC_COMPLIANCE, Overriding, basic_compliance
 
 
@@ -45,9 +46,9 @@ class Synthetic(Overriding):
 
 def _uniform(key: Array, rows: int, columns: int) -> Array:
     # Random bits are most of a fresh round's cost, so each feature takes 16 of them, not 64.
-    words = jax.random.bits(key, (-(-rows * columns // 4),), "uint64")
+    words = once(jax.random.bits(key, (-(-rows * columns // 4),), "uint64"))
     steps = jax.lax.bitcast_convert_type(words, "int16").ravel()[: rows * columns]
-    return (steps.astype(float).reshape(rows, columns) + 0.5) / 2**15
+    return once((steps.astype(float).reshape(rows, columns) + 0.5) / 2**15)
 
 
 def synthetic(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesbandits._fusion import once
 from bayesbandits._jax import pytree, select
 from bayesbandits.inference.base import LinearBelief
 from bayesbandits.models.data import Rows
@@ -47,8 +48,8 @@ class Gaussian(LinearBelief):
 
     def marginal(self, design: Array) -> tuple[Array, Array, None]:
         width = design.shape[-1]
-        spread = design @ self.factor[:width]
-        return design @ self.mean[:width], jnp.sqrt(jnp.sum(spread**2, axis=-1)), None
+        variance = _squared_norms(design, self.factor[:width])
+        return design @ self.mean[:width], jnp.sqrt(variance), None
 
     def update(self, target: Target, row: Rows) -> Self:
         if isinstance(target, LinearTarget) and target.is_log_concave:
@@ -114,6 +115,18 @@ class Gaussian(LinearBelief):
         moved = moved._absorb(rest, 1 / (1 + rest @ rest), jnp.ones(()))
         usable = (row.weight > 0) & jnp.isfinite(moved.mean.sum() + moved.factor.sum())
         return select(usable, moved, self)
+
+
+def _squared_norms(rows: Array, factor: Array) -> Array:
+    """The squared length of each row of `rows @ factor`."""
+    if rows.ndim != 2 or len(rows) <= len(factor):
+        return jnp.sum((rows @ factor) ** 2, axis=-1)
+    # XLA's vectors run along the last axis, so that should be the long one.
+    columns = once(rows.T)
+    if len(factor) > 16:
+        return jnp.sum((factor.T @ columns) ** 2, axis=0)
+    product = once(jnp.asarray(sum(map(jnp.outer, factor, columns))))
+    return jnp.asarray(sum(row**2 for row in product))
 
 
 def covariance_factor(precision: Array, *, definite: bool) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayesbandits._fusion import once
 from bayesbandits.inference.base import Belief, LinearBelief
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.target import Target
@@ -56,7 +57,7 @@ def bounds(target: Any, belief: Belief, x: Array, action: Array, score: Array) -
         location, scale, dof = marginal(target, belief, x)
         if dof is not None:  # Student's t quantile, within 1% from 4 degrees of freedom to 0.99
             stretch = jnp.expm1(score**2 * (dof - 1.5) / (dof - 1) ** 2)
-            score = jnp.sign(score) * jnp.sqrt(dof * stretch)
+            score = once(jnp.sign(score) * jnp.sqrt(dof * stretch))
         return target.family.inverse_link(location + sides * score * scale)
     z, weights = belief.points()
     values = jax.vmap(means, (None, 0, None, None))(target, z, x, action)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits import _checks
+from bayesbandits._fusion import once
 from bayesbandits.inference.learner import Learned
 from bayesbandits.inference.memory import State
 from bayesbandits.models.linear_target import LinearTarget
@@ -35,7 +36,7 @@ class Optimism:
         """The optimistic values (K,): where f is below b, that takes the lower quantile of g."""
         rounds = jnp.minimum(state["rounds"], core.schedule.window)
         rising = -jax.scipy.special.ndtri(jax.lax.rsqrt(rounds + 4))
-        score = rising if self.score is None else jnp.asarray(self.score)
+        score = once(rising) if self.score is None else jnp.asarray(self.score)
 
         def read(name: str, learned: Learned, x: Array) -> Array:
             both = core.learners[name].bounds(learned, x, score)

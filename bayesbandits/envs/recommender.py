@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from bayesbandits import _checks, datasets
+from bayesbandits._fusion import once
 from bayesbandits.envs.factorisation import factorise
 from bayesbandits.envs.overriding import BASIC_COMPLIANCE, Overriding, basic_compliance
 from bayesbandits.envs.suppression import RULES, suppressed
@@ -36,7 +37,7 @@ class Recommender(Overriding):
         return {"reward": jnp.eye(rank).ravel(), "compliance": jax.random.normal(key, (rank**2,))}
 
     def actions(self, world: dict[str, Array], t: Array, key: Array) -> tuple[Array, Array, Array]:
-        uniform = jax.random.uniform(key, (self.n_actions + 1,))
+        uniform = once(jax.random.uniform(key, (self.n_actions + 1,)))
         i = (uniform[0] * len(self.users)).astype(int)
         j = (uniform[1:] * len(self.movies)).astype(int)
         user, movies = jnp.asarray(self.users)[i], jnp.asarray(self.movies)[j]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits import _checks
+from bayesbandits._fusion import once
 from bayesbandits._jax import as_key
 from bayesbandits.inference.memory import State
 from bayesbandits.inference.schedule import Schedule
@@ -134,9 +135,10 @@ class EnsembleCore(Core):
         rate = counts * jnp.minimum(settings.learning_rate, error / (size + 1e-30))[:, None]
         # The prior weighs as much as this many rewards. The implicit step never passes it.
         pull = rate * settings.perturbation_variance / (settings.prior_variance * seen)
+        kept = once(1 / (1 + pull))
 
         def move(now: Array, slope: Array, prior: Array) -> Array:
-            return (now - rate * slope + pull * prior) / (1 + pull)
+            return kept * (now - rate * slope + pull * prior)
 
         return jax.tree.map(move, networks, gradient, state["prior"])
 
@@ -146,10 +148,10 @@ def _gradient(networks: Networks, x: Array, y: Array) -> tuple[Networks, Array]:
     """The gradient of half the mean squared error on x (n, D) and y (n, M), and that error."""
     inner, outer, bias = networks
     before = (x @ inner.reshape(len(inner), -1)).reshape(len(x), *inner.shape[1:])
-    residual = jnp.sum(jax.nn.relu(before) * outer, axis=2) + bias[..., 0] - y
+    residual = once(once(jnp.maximum(before, 0) * outer).sum(axis=2) + bias[..., 0] - y)
     # relu(v) = v·[v > 0], so one product gives the gradients of both layers.
-    signal = jnp.where(before > 0, residual[..., None], 0)
-    shared = (x.T @ signal.reshape(len(x), -1)).reshape(inner.shape) / len(x)
+    signal = (before > 0) * residual[..., None]
+    shared = (x.T / len(x) @ signal.reshape(len(x), -1)).reshape(inner.shape)
     level = residual.mean(axis=0).reshape(bias.shape)
     gradient = Networks(shared * outer, jnp.sum(shared * inner, axis=0, keepdims=True), level)
     return gradient, jnp.mean(residual**2, axis=0)

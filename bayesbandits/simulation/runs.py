@@ -117,7 +117,7 @@ def _round(
     stage: Stage, core: Core, state: State, world: Any, words: Array, t: Array, noise: Array
 ) -> tuple[State, Outcome, Event]:
     drawn = stage.offer(world, t, jax.random.fold_in(as_key(words), t))
-    offer = Offer(drawn.x, drawn.allowed)
+    offer = Offer(once(drawn.x), drawn.allowed)
     action = core.choose(state, offer, noise[: core.noise_size(state)].astype(float))
     taken, reward, observed, valid = stage.respond(world, drawn, action)
     complied, weight = (taken == action).astype(float), valid.astype(float)

@@ -94,14 +94,15 @@ def accuracy_cells(sets: Sets, quick: bool, most_rows: int) -> Iterator[Cell]:
 
 def loss_cells(quick: bool) -> Iterator[Cell]:
     """Each way of losing rewards against each policy, where actions are also overridden."""
-    policies = [bb.CompTS(), bb.MLinUCB()]
+    names = ("CompTS", "CompUCB", "Greedy", "EnsembleNN", "LinTS", "LinUCB", "MLinUCB")
+    policies = {name: getattr(bb, name)() for name in (names[::6] if quick else names)}
     if not quick:
-        policies[1:1] = [bb.CompUCB(), bb.Greedy(), bb.EnsembleNN(), bb.LinTS(), bb.LinUCB()]
-    size = (QUICK_ROUNDS, QUICK_RUNS) if quick else (2000, 20)
+        policies |= {f"{name}, published": getattr(bb, name).published() for name in names[:2]}
+    size = (QUICK_ROUNDS, QUICK_RUNS) if quick else (2000, 100)
     for column in list(LOSSES)[:: 3 if quick else 1]:
         env = bb.envs.missing(bb.envs.synthetic(), **LOSSES[column])
-        for policy in policies:
-            yield Cell("losses", type(policy).__name__, column, policy, env, column, *size)
+        for name, policy in policies.items():
+            yield Cell("losses", name, column, policy, env, column, *size)
 
 
 def measure(cell: Cell, seed: int, folder: Path) -> list[float]:
@@ -186,7 +187,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--data", type=Path, default=os.environ.get("BAYESBANDITS_DATA", "data"))
     add("--quick", action="store_true", help="a few short runs, to see that all works")
     add("--only", nargs="+", choices=[*TITLES, "losses"], default=[*TITLES, "losses"])
-    add("--rows", type=int, default=10_000, help="the most rows in a run (default: %(default)s)")
+    add("--rows", type=int, default=100_000, help="the most rows in a run (default: %(default)s)")
     add("--seed", type=int, default=0)
     add("--out", type=Path, default=Path("results/missing_rewards"))
     args = parser.parse_args(argv)

@@ -32,15 +32,17 @@ ROUNDS, POINTS, BATCH = 20_000, 100, 100
 FIRST_SEED = 10_000  # settings were chosen on seeds below it
 MEASURES = ("compliant_regret", "regret")
 KINDS = ("full", "stochastic", "deterministic")
-TS, UCB, OURS = "CompTS, published", "CompUCB, published", "CompUCB, same priors"
-PAPER = ("LinUCB", "LinTS", "EnsembleNN", TS, UCB)
+TS, UCB, OURS = "CompTS, published", "CompUCB, published", "CompUCB, adaptive"
+WIDER = "EnsembleNN, wider prior"
+BASELINES = ("LinUCB", "LinTS", "EnsembleNN", WIDER)
+PAPER = (*BASELINES, TS, UCB)
 DEFAULTS = ("CompTS, default", "CompUCB, default")
-WIDER, OUR_TS = "EnsembleNN, wider prior", "CompTS, same priors"
+OUR_TS, RISING = "CompTS, same priors", "CompUCB, same priors"
 LEARNED, RICHER = "CompTS, learned override", "CompTS, richer compliance"
 COLOURS = dict(
     zip(
-        (*PAPER, OURS, *DEFAULTS, WIDER, OUR_TS, LEARNED, RICHER),
-        [*plt.get_cmap("tab10").colors[:5], "black", "c", "y", "lime", "gray", "C5", "C6"],
+        (*PAPER, OURS, *DEFAULTS, OUR_TS, RISING, LEARNED, RICHER),
+        ["C0", "C1", "C2", "lime", "C3", "C4", "black", "C9", "C8", "C7", "navy", "C5", "C6"],
         strict=True,
     )
 )
@@ -83,7 +85,8 @@ def policies(d: int, rounds: int, seen: int | None = None, **published: Any) -> 
         WIDER: bb.EnsembleNN(prior_variance=0.3),
         TS: bb.CompTS.published(**published),
         UCB: bb.CompUCB.published(horizon=rounds, **published),
-        OURS: bb.CompUCB(**same),
+        OURS: bb.CompUCB(quantile="adaptive", **same),
+        RISING: bb.CompUCB(**same),
         OUR_TS: bb.CompTS(**same),
         LEARNED: bb.CompTS(**same | {"override_value": None}),
         RICHER: bb.CompTS(**same | {"compliance": richer}, inference={"compliance": bb.Laplace()}),
@@ -105,7 +108,10 @@ def figures(rounds: int, data: Path | None) -> dict[str, Figure]:
 
     def movielens(size: str, kind: str) -> list[Curve]:
         make_env = functools.cache(lambda: bb.envs.movielens(data / f"ml-{size}", kind))
-        named, labels = policies(25, rounds), (*PAPER, OURS, DEFAULTS[1])
+        named, labels = (
+            policies(25, rounds),
+            (*PAPER, OURS, DEFAULTS[1], *[RISING] * (kind == "stochastic")),
+        )
         return [
             Curve(label, f"MovieLens {size} {kind}", make_env, named[label]) for label in labels
         ]
@@ -116,25 +122,23 @@ def figures(rounds: int, data: Path | None) -> dict[str, Figure]:
         return synthetic((*PAPER, OURS), named, features=d, actions=k)
 
     common, modelled = (*PAPER, OURS), (TS, UCB, OURS)
-    baselines, over, under = synthetic(PAPER[:3]), policies(10, rounds, 15), policies(10, rounds, 8)
+    baselines, over, under = synthetic(BASELINES), policies(10, rounds, 15), policies(10, rounds, 8)
     found = {
         "1": {
             f"({letter}) {kind.capitalize()} compliance": synthetic(
-                (*common, *DEFAULTS, *(WIDER, OUR_TS) * (kind == "stochastic")), compliance=kind
+                (*common, *DEFAULTS, *(OUR_TS, RISING) * (kind == "stochastic")), compliance=kind
             )
             for letter, kind in zip("abc", KINDS, strict=True)
         },
         "2": {
             "(a) 5 irrelevant features": baselines + synthetic(modelled, over, irrelevant=5),
             "(b) The right features": synthetic(common),
-            "(c) 2 features left out": baselines
-            + synthetic((WIDER,))
-            + synthetic((*modelled, LEARNED, RICHER), under),
+            "(c) 2 features left out": baselines + synthetic((*modelled, LEARNED, RICHER), under),
         },
         "3": {f"d = {d}, K = {k}": sized(d, k) for d in (5, 10, 25) for k in (20, 50, 100)},
         "fresh": {
             "(a) The right features": synthetic(common, fresh=True),
-            "(b) 2 features left out": synthetic(PAPER[:3], fresh=True)
+            "(b) 2 features left out": synthetic(BASELINES, fresh=True)
             + synthetic((*modelled, LEARNED, RICHER), under, fresh=True),
         },
         "unseen": {
@@ -206,6 +210,7 @@ def draw(panels: dict[str, dict[str, np.ndarray]], rounds: int, path: Path) -> N
     columns = min(3, len(panels))
     rows = -(-len(panels) // columns)
     figure = plt.figure(figsize=(4.2 * columns, 4.4 * rows), layout="constrained")
+    figure.get_layout_engine().set(wspace=0.06)
     step = -(-rounds // POINTS)
     t = np.append(np.arange(step, rounds, step), rounds)
     for i, (title, results) in enumerate(panels.items(), 1):
@@ -296,13 +301,12 @@ def main(argv: list[str] | None = None) -> None:
     add("--data", type=Path, help="the folder that holds ml-1m and ml-100k, for Figures 4 and 5")
     add("--out", type=Path, default=Path("results/non_compliant"))
     add("--runs", type=int, default=100, help="the runs of a curve; 0 only draws")
-    add("--slow-runs", type=int, default=10, help="at most so many for networks and cosines")
     add("--only", nargs="+", default=[""], help='panels by their start, such as 3 or "1 (b)"')
     add("--policies", nargs="+", default=[""], help="policies by the start of their label")
     add("--theorem", action="store_true", help="check Theorem 1 instead")
     add("--quick", action="store_true", help="Figure 1b with 4 runs of 500 rounds")
     args = parser.parse_args(argv)
-    if args.runs < 0 or 1 in (args.runs, args.slow_runs):
+    if args.runs < 0 or args.runs == 1:
         parser.error("a standard error needs at least 2 runs")
     rounds, runs = (500, min(args.runs, 4)) if args.quick else (ROUNDS, args.runs)
     only = ["1 (b)"] if args.quick and args.only == [""] else args.only
@@ -323,8 +327,7 @@ def main(argv: list[str] | None = None) -> None:
     if not chosen:
         parser.error(f"--only and --policies match nothing. The figures are {list(found)}.")
     for curve in chosen:
-        is_slow = curve.label in ("EnsembleNN", WIDER, RICHER)
-        for batch, size in store.lacking(curve, min(runs, args.slow_runs) if is_slow else runs):
+        for batch, size in store.lacking(curve, runs):
             work[store.path(curve, batch)] = curve, batch, size
     with tqdm(total=sum(size for *_, size in work.values()), unit=" runs") as bar:
         for curve, batch, size in work.values():

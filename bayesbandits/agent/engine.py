@@ -201,7 +201,7 @@ class Engine:
             self._set_state(self.memory.refit(self._runs(), stale))
 
     def _set_state(self, state: State) -> None:
-        self._small, large = self._layout.pack(state, np)
+        self._small, large = self._layout.pack(to_numpy(state), np)
         self._large = [jax.device_put(np.array(leaf), inline_cpu()) for leaf in large]
 
     def _runs(self) -> State:

@@ -177,8 +177,8 @@ class Learner:
             lambda belief, *rows: predictive.expected(state.target, belief, *rows), state.beliefs, x
         )
 
-    def bounds(self, state: Learned, x: Array, score: Array) -> Array:
-        """The lower and upper quantiles (2, K) at the levels of normal scores ∓`score`."""
+    def bounds(self, state: Learned, x: Array, score: Any) -> Array:
+        """The lower and upper quantiles (2, K) at ∓`score`; see `predictive.bounds`."""
         return self._each_action(
             lambda b, x, a: predictive.bounds(state.target, b, x, a, score), state.beliefs, x
         )
@@ -230,16 +230,20 @@ def map_leading[T](function: Callable[[Any, Data], T], tree: Any, data: Data) ->
 
 @jax.jit(static_argnums=0)
 def refit_runs(
-    learner: Learner, state: Learned, data: Data, words: Array, needed: tuple[Learned, ...]
+    learner: Learner, state: Learned, data: Data, needed: tuple[Learned, ...], runs: tuple[Any, ...]
 ) -> Learned:
-    """`learner.refit` for each run, compiled apart from the rounds."""
+    """`learner.refit` for each run, compiled apart from the rounds.
 
-    def refit(run: tuple[Learned, Array, tuple[Learned, ...]], data: Data) -> Learned:
-        state, words, needed = run
-        key = jax.random.fold_in(as_key(words), state.refitted_at.astype(jnp.uint32))
-        return learner.refit(state, data, key, *needed)
+    `runs` holds each one's seed words, the weight of its blocks, its round, and whether it is due.
+    """
 
-    return map_leading(refit, (state, words, needed), data)
+    def refit(run: tuple[Any, ...], data: Data) -> Learned:
+        old, needed, (words, kept, now, is_due) = run
+        new = old._replace(kept=kept, fresh=jnp.zeros_like(kept), refitted_at=now)
+        key = jax.random.fold_in(as_key(words), now.astype(jnp.uint32))
+        return select(is_due, learner.refit(new, data, key, *needed), old)
+
+    return map_leading(refit, (state, needed, runs), data)
 
 
 @jax.jit(static_argnums=0)

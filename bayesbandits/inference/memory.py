@@ -14,7 +14,7 @@ from bayesbandits._jax import pick, to_numpy
 from bayesbandits.inference.closed_form import has_closed_form
 from bayesbandits.inference.device_history import DeviceHistory
 from bayesbandits.inference.history import History
-from bayesbandits.inference.learner import Learner, fold_runs, refit_runs
+from bayesbandits.inference.learner import Learned, Learner, fold_runs, refit_runs
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.inference.schedule import Schedule
 from bayesbandits.models.data import Rows
@@ -95,8 +95,8 @@ class Memory:
         """Refit each learner in the runs where it gains from that."""
         if self.schedule.half_life is not None:
             return self.refit(state, self.learners)
-        waits = {name: one.can_wait(to_numpy(state[name])) for name, one in self.learners.items()}
-        return self._refit(state, {name: np.logical_not(wait) for name, wait in waits.items()})
+        due = _gains(tuple(self.learners.values()), [state[name] for name in self.learners])
+        return self._refit(state, dict(zip(self.learners, to_numpy(due), strict=True)))
 
     def _refit(self, state: State, runs: Mapping[str, Any]) -> State:
         """`runs` marks, by learner, the runs to refit."""
@@ -110,14 +110,12 @@ class Memory:
             history = self.histories[name]
             data, kept = history.data(now, due * history.count)
             kept = kept.reshape(len(kept), learner.blocks, -1).sum(axis=-1)
-            old = to_numpy(state[name])
             # A run without rows stays as it began, whichever runs it is computed beside.
-            due &= (kept + old.kept).any(axis=1)
+            due &= (kept + np.asarray(state[name].kept)).any(axis=1)
             if due.any():
-                needed = tuple(to_numpy(state[other]) for other in learner.needs)
-                new = old._replace(kept=kept, fresh=np.zeros_like(kept), refitted_at=now)
-                new = to_numpy(refit_runs(learner, new, data, self.words, needed))
-                state[name] = new if due.all() else _where(due, new, old)
+                needed = tuple(state[other] for other in learner.needs)
+                new = refit_runs(learner, state[name], data, needed, (self.words, kept, now, due))
+                state[name] = jax.block_until_ready(new)  # before the history changes under it
         return state
 
     def posterior(self, state: State, name: str, run: int = 0, block: int = 0) -> Posterior:
@@ -134,5 +132,6 @@ def _now(state: State) -> np.ndarray:
     return np.array(state["rounds"])
 
 
-def _where(runs: np.ndarray, chosen: Any, other: Any) -> Any:
-    return jax.tree.map(lambda a, b: np.where(runs, a.T, b.T).T, chosen, other)
+@jax.jit(static_argnums=0)
+def _gains(learners: tuple[Learner, ...], states: list[Learned]) -> list[Any]:
+    return [~one.can_wait(state) for one, state in zip(learners, states, strict=True)]

@@ -47,20 +47,27 @@ def expected(target: Target, belief: Belief, x: Array, action: Array) -> Array:
     return weights @ jax.vmap(means, (None, 0, None, None))(target, z, x, action)
 
 
-def bounds(target: Any, belief: Belief, x: Array, action: Array, score: Array) -> Array:
+def bounds(target: Any, belief: Belief, x: Array, action: Array, score: Any) -> Array:
     """The quantiles (2, n) of the mean response at levels Φ(−score) and Φ(score).
 
-    From P draws, the levels are kept within 1/P and 1 − 1/P.
+    `score` may be a function of how many observations (n,) the belief is worth at each row:
+    Var(y) / Var(mean response). From P draws, the levels are kept within 1/P and 1 − 1/P.
     """
     sides = jnp.array([[-1.0], [1.0]])
     if has_marginals(target, belief):
         location, scale, dof = marginal(target, belief, x)
+        if callable(score):
+            slope = target.family.variance(target.family.inverse_link(location))
+            score = score(target.noise(belief.center) ** 2 / (slope * scale**2))
         if dof is not None:  # Student's t quantile, within 1% from 4 degrees of freedom to 0.99
             stretch = jnp.expm1(score**2 * (dof - 1.5) / (dof - 1) ** 2)
             score = once(jnp.sign(score) * jnp.sqrt(dof * stretch))
         return target.family.inverse_link(location + sides * score * scale)
     z, weights = belief.points()
-    values = jax.vmap(means, (None, 0, None, None))(target, z, x, action)
+    values, noise = jax.vmap(lambda z: jax.vmap(target.response, (None, 0, 0))(z, x, action))(z)
+    if callable(score):
+        worth = weights @ noise / (weights @ (values - weights @ values) ** 2)
+        score = score(jnp.nan_to_num(worth, nan=1.0))
     level = jnp.clip(jax.scipy.special.ndtr(score), 1 / weights.size, 1 - 1 / weights.size)
     return sides * jax.vmap(lambda side: _quantile(side * values, weights, level))(sides[:, 0])
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from bayesbandits.models.space import Space
 from bayesbandits.models.target import Target
 from bayesbandits.policies import guarantee
 from bayesbandits.policies.base import Core, Offer
-from bayesbandits.policies.model_core import CompliancePolicy, ModelCore
+from bayesbandits.policies.model_core import CompliancePolicy, ModelCore, Reading
 from bayesbandits.policies.published import Published
 
 
@@ -33,39 +33,82 @@ class Optimism:
     is_random = False
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
-        """The optimistic values (K,): where f is below b, that takes the lower quantile of g."""
+        """The optimistic values (K,)."""
         rounds = jnp.minimum(state["rounds"], core.schedule.window)
         rising = -jax.scipy.special.ndtri(jax.lax.rsqrt(rounds + 4))
         score = once(rising) if self.score is None else jnp.asarray(self.score)
 
-        def read(name: str, learned: Learned, x: Array) -> Array:
+        def bounds(name: str, learned: Learned, x: Array) -> Array:
             both = core.learners[name].bounds(learned, x, score)
             if name == "reward" and self.score is None and _learns_noise(learned.target):
-                return both[1] + _benefit_of_doubt(learned, both, score, rounds + 4)
-            return both if name == "compliance" else both[1]
+                return both + _benefit_of_doubt(learned, both, score, rounds + 4)
+            return both
 
-        parts = core.parts(state, offer, read)
-        if core.compliance is None:
-            return parts["value"]
-        gains = parts["reward_if_complied"] >= parts["reward_if_overridden"]
-        return jnp.where(gains, parts["value"][1], parts["value"][0])
+        return _highest_value(core, state, offer, bounds)
+
+
+@dataclass(frozen=True)
+class AdaptiveOptimism:
+    """`Optimism` with a level for each action: score² = 1.25 + log⁺(t / (d n)) in round t.
+
+    n is how many observations a model's belief about the action is worth, and d its number of
+    weights. So only an action that has had less than its share of the data gets more than the
+    87th percentile, as in the indices of Lai (1987) and of Audibert and Bubeck (2009).
+    """
+
+    is_random = False
+
+    def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
+        """The optimistic values (K,)."""
+        rounds = jnp.minimum(state["rounds"], core.schedule.window) + 4
+
+        def bounds(name: str, learned: Learned, x: Array) -> Array:
+            learner = core.learners[name]
+
+            def score(rows: Array) -> Array:
+                share = rounds / (learner.blocks * learner.target.size)
+                square = 1.25 + jnp.log(jnp.clip(share / rows, 1, 1e12))
+                is_doubted = name == "reward" and _learns_noise(learned.target)
+                return jnp.sqrt(square + _doubt(rounds, rows) if is_doubted else square)
+
+            return learner.bounds(learned, x, score)
+
+        return _highest_value(core, state, offer, bounds)
+
+
+def _highest_value(core: ModelCore, state: State, offer: Offer, bounds: Reading) -> Array:
+    """From each part's bounds (2, K). Where f is below b, that takes the lower bound of g."""
+
+    def read(name: str, learned: Learned, x: Array) -> Array:
+        both = bounds(name, learned, x)
+        return both if name == "compliance" else both[1]
+
+    parts = core.parts(state, offer, read)
+    if core.compliance is None:
+        return parts["value"]
+    gains = parts["reward_if_complied"] >= parts["reward_if_overridden"]
+    return jnp.where(gains, parts["value"][1], parts["value"][0])
 
 
 def _learns_noise(target: Target) -> bool:
     return isinstance(target, LinearTarget) and target.model.learns_noise
 
 
-def _benefit_of_doubt(learned: Learned, bounds: Array, score: Array, rounds: Array) -> Array:
-    """What to add to the upper bound (K,) of an action worth n < √t rows: 2 log(t/n²) to score².
+def _doubt(rounds: Array, rows: Array) -> Array:
+    """What to add to score² for an action worth n < √t rows: 2 log(t/n²).
 
     A learned noise scale comes mostly from the favourite action. Without this, a noisier action
     that starts with two bad rewards is written off for good.
     """
+    return 2 * jnp.log(jnp.maximum(rounds / jnp.maximum(rows, 1) ** 2, 1))
+
+
+def _benefit_of_doubt(learned: Learned, bounds: Array, score: Array, rounds: Array) -> Array:
+    """What `_doubt` adds to the upper bound (K,)."""
     z = jax.vmap(lambda belief: belief.center)(learned.beliefs)
     noise = jax.vmap(learned.target.noise)(z)
     sd = (bounds[1] - bounds[0]) / (2 * jnp.maximum(score, 1e-9))
-    rows = jnp.maximum(noise / sd, 1) ** 2
-    return sd * (jnp.sqrt(score**2 + 2 * jnp.log(jnp.maximum(rounds / rows**2, 1))) - score)
+    return sd * (jnp.sqrt(score**2 + _doubt(rounds, (noise / sd) ** 2)) - score)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,18 +178,23 @@ class CompUCB(CompliancePolicy):
 
     Args:
         quantile: A fixed level. None rises as 1 − 1/√(t + 4) with the observed rounds t, since
-            at a fixed level some runs never recover from a bad start.
+            at a fixed level some runs never recover from a bad start. "adaptive" raises it only
+            for actions that have had less than their share of the data.
     """
 
-    quantile: float | None = None
+    quantile: float | Literal["adaptive"] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.quantile is not None:
+        if isinstance(self.quantile, str):
+            _checks.one_of("quantile, if not a number,", self.quantile, ["adaptive"])
+        elif self.quantile is not None:
             _checks.fraction("quantile", self.quantile)
 
     def bind(self, space: Space) -> Core:
         """The policy's functions on `space`."""
+        if self.quantile == "adaptive":
+            return self.core(space, AdaptiveOptimism())
         score = None if self.quantile is None else NormalDist().inv_cdf(self.quantile)
         return self.core(space, Optimism(score))
 

@@ -124,12 +124,14 @@ def _measure(
     so_far = np.zeros((len(Outcome._fields), len(numbers)))
 
     def report(stretch: Stretch) -> None:
-        sums = np.cumsum(stretch.outcomes, axis=-1) + so_far[..., None]
+        count = stretch.outcomes.valid.shape[1]
+        first, stop = np.searchsorted(kept, [runs.round - count, runs.round], side="right")
+        columns = np.append(kept[first:stop] - runs.round - 1, -1)
+        sums = np.array([np.cumsum(part, axis=1)[:, columns] for part in stretch.outcomes])
+        sums += so_far[..., None]
         so_far[:] = sums[..., -1]
-        before = runs.round - sums.shape[-1]
-        first, stop = np.searchsorted(kept, [before, runs.round], side="right")
-        values[..., first:stop] = measures(Outcome(*sums[..., kept[first:stop] - before - 1]))
-        tick(sums[0].size)
+        values[..., first:stop] = measures(Outcome(*sums[..., :-1]))
+        tick(count * len(numbers))
 
     runs.advance(int(kept[-1]), report)
     return values

@@ -14,6 +14,7 @@ from jax import Array
 from numpyro.infer.hmc import hmc
 
 from bayesbandits import _checks
+from bayesbandits._fusion import on_cpu
 from bayesbandits._jax import pick, select
 from bayesbandits.inference.gaussian import Gaussian
 from bayesbandits.inference.laplace import Laplace
@@ -75,7 +76,7 @@ class HMC:
         lost = laplace.info["converged"] & (jnp.median(jnp.mean(u**2, axis=1)) > 9)
         u = jnp.where(lost, jax.random.normal(start_key, u.shape), u)
 
-        if jax.default_backend() == "cpu":
+        if on_cpu():
             data = replace(data, block=min(data.block, CPU_BLOCK))
         init, kernel = hmc(_potential(target, data, frame), algo="HMC")
 

@@ -175,3 +175,25 @@ def test_the_agent_can_tell_its_training_rows_from_others_that_look_alike(has_id
 
     assert learned(log[900:1100]).tolist() == [True] * 100 + [False] * 100
     assert not learned(log[1000:].reset_index(drop=True)).any()
+
+
+@pytest.fixture
+def long_log():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame(rng.normal(size=(70_000, 3)), columns=["x0", "x1", "reward"])
+    return log.assign(proposed=(action := rng.choice([7, 3, 5], len(log))), taken=1.0 * action)
+
+
+def test_a_long_log_is_learned_whole_through_its_chunks_and_folds(long_log):
+    agent = bb.Agent(bb.LinTS(reward=UNIT, history=5000), [3, 5, 7]).fit(long_log)
+    for action, own in long_log.groupby("proposed"):
+        x = np.column_stack([np.ones(len(own)), own[["x0", "x1"]]])
+        mean = np.linalg.solve(np.eye(3) + x.T @ x, x.T @ own["reward"])
+        assert agent.posterior()[action].quantile(X[None], 0.5) == pytest.approx(mean @ [1, *X])
+
+
+@pytest.mark.parametrize(("column", "value"), [("proposed", 4), ("x1", np.nan), ("x0", np.inf)])
+def test_a_bad_cell_far_down_a_long_log_is_named(long_log, column, value):
+    long_log.loc[[61_234, 65_000], column] = value
+    with pytest.raises(ValueError, match=f"column '{column}', row 61234,"):
+        bb.Agent(bb.LinTS(), [3, 5, 7]).fit(long_log)

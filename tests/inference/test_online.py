@@ -68,6 +68,39 @@ def test_updates_of_unknown_noise_are_exact():
             np.testing.assert_allclose(updated, solved, rtol=1e-9)
 
 
+def refit_rows(engine, x, y):
+    """How many rows the reward model had at each of its refits."""
+    sizes = set()
+    for row, reward in zip(x, y, strict=True):
+        engine.learn(Event(row, row, row, 0, 0, 1.0, reward, 1.0, 1.0))
+        engine.choose(row)
+        sizes.add(int(engine.state["reward"].kept.sum()))
+    return np.array(sorted(sizes))
+
+
+def test_a_settled_linear_model_refits_at_doubling_and_loses_nothing():
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=(1500, 2))
+    y = x @ [3, -1] + 5 + 2 * rng.normal(size=len(x))
+    engine = streamed(x[:0], y[:0])
+    sizes = refit_rows(engine, x, y)
+    growth = sizes[1:] / np.maximum(sizes[:-1], 1)
+    assert set(growth[sizes[:-1] >= 200]) == {2}
+    assert growth[(sizes[:-1] > 20) & (sizes[:-1] < 200)].max() < 1.25
+    probes, levels = np.eye(2), [0.05, 0.95]
+    waiting = engine.posterior("reward").quantile(probes, levels)
+    batch = bb.fit(bb.models.linear(), x, y).quantile(probes, levels)
+    np.testing.assert_allclose(waiting, batch, atol=0.01 * np.ptp(batch, axis=0).min())
+
+
+def test_rewards_that_change_scale_are_not_waited_out():
+    rng = np.random.default_rng(7)
+    y = rng.normal(size=600) * np.where(np.arange(600) < 460, 1, 1000)
+    x = rng.normal(size=(600, 2))
+    sizes = refit_rows(streamed(x[:0], y[:0]), x, y)
+    assert 460 < sizes[sizes > 460][0] <= 1.2 * 460
+
+
 @pytest.mark.parametrize("family", ["linear", "logistic"])
 def test_rows_past_the_bound_still_count(family):
     rng = np.random.default_rng(2)

@@ -49,10 +49,10 @@ def test_components_ignore_units_and_constant_columns():
 
 def test_softmax_gives_the_chances_of_its_formula():
     rng = np.random.default_rng(2)
-    weights, intercept, x = rng.normal(size=(3, 2)), rng.normal(size=3), rng.normal(size=2)
+    z, x = rng.normal(size=9), rng.normal(size=2)
     with jax.enable_x64(True):
         target = adapt(bb.models.softmax(2.0, 0.7), Space.numbered(2, 3))
-        z = target.unconstrain({"weights": weights, "intercept": intercept})
+        weights, intercept = (np.asarray(target.sites(z)[k]) for k in ("weights", "intercept"))
         chances = [target.mean(z, x, action) for action in range(3)]
         log_ratio = float(target.log_prior(z) - target.log_prior(0 * z))
     np.testing.assert_allclose(chances, softmax(weights @ x + intercept))

@@ -299,7 +299,17 @@ def read_numbers(table: Table, name: str) -> np.ndarray:
         numbers = values.astype(float)
         if not (np.abs(numbers) >= LARGEST).any():
             return numbers
-    return map_distinct(values, as_number, lambda row: table.where(name, row))
+    # One stray cell makes a reader of files take the whole column for text, so look at it first.
+    order = np.argsort([_is_plain_number(cell) for cell in values.tolist()], kind="stable")
+    numbers = np.empty(len(values))
+    numbers[order] = map_distinct(
+        values[order], as_number, lambda i: table.where(name, int(order[i]))
+    )
+    return numbers
+
+
+def _is_plain_number(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(re.fullmatch(r"-?[0-9]+\.?[0-9]*", cell))
 
 
 def as_number(value: Any) -> float:

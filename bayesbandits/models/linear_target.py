@@ -118,16 +118,6 @@ class LinearTarget(Target):
             sites |= {"noise": self.noise(z), "noise_variance": self.noise(z) ** 2}
         return sites
 
-    def unconstrain(self, sites: dict[str, Array]) -> Array:
-        coefficients = sites["weights"]
-        if self.model.intercept:
-            level = sites["intercept"] + self.scaling.center @ coefficients
-            coefficients = jnp.append(level, coefficients)
-        z = (coefficients - self.scaling.mean) / self.scaling.scale
-        if self.model.learns_noise:
-            return jnp.append(z, jnp.log(sites["noise_variance"] / self.scaling.noise**2))
-        return z
-
     def sample_prior(self, key: Array) -> Array:
         first, second = jax.random.split(key)
         z = jax.random.normal(first, (self.width,))

@@ -64,10 +64,6 @@ class Target(abc.ABC):
         """The latent and deterministic sites, in the user's units."""
 
     @abc.abstractmethod
-    def unconstrain(self, sites: dict[str, Array]) -> Array:
-        """The z of given latent sites: the inverse of `sites`."""
-
-    @abc.abstractmethod
     def sample_prior(self, key: Array) -> Array:
         """One z from the prior; an improper site is drawn from a standard normal."""
 

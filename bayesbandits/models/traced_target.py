@@ -125,9 +125,6 @@ class TracedTarget(Target):
     def sites(self, z: Array) -> dict[str, Array]:
         return self.program.sites(z)
 
-    def unconstrain(self, sites: dict[str, Array]) -> Array:
-        return self.program.run(lambda site, transform, _: transform.inv(sites[site["name"]])).z
-
     def sample_prior(self, key: Array) -> Array:
         keys = iter(jax.random.split(key, len(self.program.outline.latents)))
 

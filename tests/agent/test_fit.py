@@ -197,3 +197,9 @@ def test_a_bad_cell_far_down_a_long_log_is_named(long_log, column, value):
     long_log.loc[[61_234, 65_000], column] = value
     with pytest.raises(ValueError, match=f"column '{column}', row 61234,"):
         bb.Agent(bb.LinTS(), [3, 5, 7]).fit(long_log)
+
+
+def test_the_cell_that_made_a_column_text_is_the_one_named():
+    log = stored(pd.DataFrame({"proposed": "a", "taken": "a", "reward": [0.25, -1, "(2)", 3]}))
+    with pytest.raises(ValueError, match=r"'reward', row 2, holds the text '\(2\)'"):
+        fresh().fit(log)

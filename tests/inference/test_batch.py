@@ -82,7 +82,6 @@ def test_built_in_models_are_the_numpyro_models_that_inference_fits(table, famil
             joint, _ = log_density(model, (x, y), {"scaling": target.scaling}, sites)
             jacobian = np.log(sites.get("noise_variance", 1.0))
             gaps.append(float(joint + jacobian - target.log_posterior(z, posterior.data)))
-            np.testing.assert_allclose(target.unconstrain(sites), z, atol=1e-9)
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-8)
 
 

@@ -108,7 +108,7 @@ def shell(rounds: int) -> None:
     for name, (actions, inputs) in cases.items():
         agent = bb.Agent(bb.CompTS(), actions, seed=0)
         agent.decide(**inputs)
-        with mock.patch.multiple(Engine, choose=lambda *_: (0, None), learn=lambda *_: None):
+        with mock.patch.multiple(Engine, choose=lambda *_: 0, learn=lambda *_: None):
             start = time.process_time()
             for _ in range(rounds):
                 decision = agent.decide(**inputs)

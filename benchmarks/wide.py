@@ -20,6 +20,7 @@ import bayesbandits as bb
 
 SIZES = [(5, 2), (100, 50), (5, 10_000), (1_500, 2)]  # features, actions
 SIZE_NAMES = [f"d = {d:,}, K = {k:,}" for d, k in SIZES]
+SHORT_HMC = bb.HMC(draws=100, warmup=100, chains=2)
 Table = Iterator[list[str]]
 
 
@@ -30,13 +31,18 @@ def shown(seconds: float) -> str:
 
 
 def twice(function: Callable[..., Any], *args: Any, per: int = 1, **kwargs: Any) -> str:
-    """The second call's time over `per`, and in brackets the first's, which compiles."""
+    """The second call's time over `per`, and in brackets the first's, which compiles.
+
+    A call that takes over half a minute is not repeated.
+    """
     times = []
     try:
         for _ in range(2):
             began = time.perf_counter()
             function(*args, **kwargs)
             times.append(time.perf_counter() - began)
+            if times[0] > 30:
+                return f"({shown(times[0])})"
     except MemoryError:
         return "refused"
     return f"{shown(times[1] / per)} ({shown(times[0])})"
@@ -61,31 +67,31 @@ def log_of(rows: int, d: int, k: int, seed: int = 7) -> pd.DataFrame:
 
 
 def policies() -> Table:
-    """A simulated round on candidates, over one run of 200 rounds (20 at d = 1,500)."""
+    """A simulated round on candidates, over one run of 200 rounds."""
     yield ["Policy", *SIZE_NAMES]
-    for name in ("CompTS", "CompUCB", "LinTS", "LinUCB", "Greedy", "Uniform", "EnsembleNN"):
-        cells = []
-        for d, k in SIZES:
-            rounds, env = 200 if d < 1000 else 20, bb.envs.synthetic(d, k)
-            cells.append(twice(bb.simulate, env, getattr(bb, name)(), rounds, 1, 7, per=rounds))
-        yield [name, *cells]
+    plain = ("CompTS", "CompUCB", "LinTS", "LinUCB", "Greedy", "Uniform", "MLinUCB", "EnsembleNN")
+    named = {name: getattr(bb, name)() for name in plain}
+    named |= {f"{name}, published": getattr(bb, name).published() for name in plain[:2]}
+    named["Projected CompTS"] = bb.Projected(bb.CompTS())
+    for name, policy in named.items():
+        envs = (bb.envs.synthetic(d, k) for d, k in SIZES)
+        yield [name, *(twice(bb.simulate, env, policy, 200, 1, 7, per=200) for env in envs)]
 
 
 def methods() -> Table:
-    """`bb.fit`. At d = 1,500 only the closed form and Laplace are timed."""
+    """`bb.fit`. Full-length NUTS is left out at d = 1,500, where it takes many minutes."""
     sizes = [(1_000, 5), (10_000, 5), (1_000, 100), (1_000, 1_500)]
     yield ["Model, method", *(f"n = {n:,}, d = {d:,}" for n, d in sizes)]
-    cases = [("linear", bb.ClosedForm()), ("poisson", bb.Laplace())] + [
-        ("logistic", method) for method in (bb.Laplace(), bb.Gram(), bb.Auto(), bb.SVI(), bb.HMC())
-    ]
-    for family, method in cases:
-        cells = []
+    logistic = {name: getattr(bb, name)() for name in ("Laplace", "Gram", "SVI", "Auto", "HMC")}
+    cases = [("linear", "ClosedForm", bb.ClosedForm()), ("poisson", "Laplace", bb.Laplace())]
+    cases += [("logistic", *case) for case in (logistic | {"short HMC": SHORT_HMC}).items()]
+    for family, name, method in cases:
+        cells, model = [], getattr(bb.models, family)()
         for n, d in sizes:
             x, y = table(n, d)
-            timed = d < 1000 or isinstance(method, bb.ClosedForm | bb.Laplace)
-            model = getattr(bb.models, family)()
-            cells.append(twice(bb.fit, model, x, y[family], method) if timed else "")
-        yield [f"{family}, {type(method).__name__}", *cells]
+            is_timed = d < 1000 or name not in ("Auto", "HMC")
+            cells.append(twice(bb.fit, model, x, y[family], method) if is_timed else "")
+        yield [f"{family}, {name}", *cells]
 
 
 def agent_calls(d: int, k: int, path: Path) -> dict[str, str]:
@@ -105,6 +111,7 @@ def agent_calls(d: int, k: int, path: Path) -> dict[str, str]:
         "Series": [row for _, row in frame.iterrows()],
     }
     cells = {"`fit`, 2,000 rows": twice(live.fit, log, context=names)}
+    more = log_of(20_000, d, k, seed=8)
     cells |= {f"A round, {kind}": twice(rounds, rows, per=100) for kind, rows in inputs.items()}
     return cells | {
         "`decide`, propensities": twice(live.decide, inputs["dict"][0], propensities=True),
@@ -112,6 +119,7 @@ def agent_calls(d: int, k: int, path: Path) -> dict[str, str]:
         "`predict`": twice(live.predict, inputs["dict"][0]),
         "`save`": twice(live.save, path),
         "`load`": twice(bb.Agent.load, path),
+        "`fit`, 20,000 more": twice(live.fit, more, context=names),
     }
 
 
@@ -124,21 +132,23 @@ def agent() -> Table:
 
 
 def tools() -> Table:
-    """The checks, on a logistic model under Laplace, and `evaluate` with five actions."""
-    sizes = [(500, 5), (5_000, 5), (500, 100)]
+    """The checks, on a logistic model under Laplace, and `evaluate` of `bb.Uniform()`."""
+    sizes = [(500, 5), (5_000, 5), (500, 100), (500, 1_500)]
     yield ["Call", *(f"n = {n:,}, d = {d:,}" for n, d in sizes)]
     model, columns = bb.models.logistic(prior_scale=0.5), []
     for n, d in sizes:
         (x, y), names = table(n, d), [f"x{j}" for j in range(d)]
         y, laplace = y["logistic"], {"Laplace": bb.Laplace()}
-        columns.append(
-            {
-                "`diagnose`": twice(bb.diagnose, bb.fit(model, x, y)),
-                "`compare_inference`": twice(bb.compare_inference, model, x, y, laplace),
-                "`calibrate`, 100 simulations": twice(bb.calibrate, model, x, simulations=100),
-                "`evaluate`": twice(bb.evaluate, bb.Uniform(), log_of(n, d, 5), context=names),
-            }
-        )
+        compare = partial(bb.compare_inference, model, x, y, laplace)
+        cells = {
+            "`diagnose`": twice(bb.diagnose, bb.fit(model, x, y)),
+            "`compare_inference`": twice(compare) if d < 1000 else "",
+            "`calibrate`, 20 simulations": twice(bb.calibrate, model, x, simulations=20),
+        }
+        for k in (2, 50):
+            log = log_of(n, d, k)
+            cells[f"`evaluate`, K = {k}"] = twice(bb.evaluate, bb.Uniform(), log, context=names)
+        columns.append(cells)
     yield from ([name, *(column[name] for column in columns)] for name in columns[0])
 
 

@@ -1,5 +1,6 @@
 """The published algorithms against a literal NumPy version of the paper."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ from scipy.special import expit
 import bayesbandits as bb
 from bayesbandits._jax import float64
 from bayesbandits.policies.guarantee import required_eigenvalue
+from bayesbandits.policies.published import _is_positive_definite
 from bayesbandits.simulation.runs import Runs
 from bayesbandits.simulation.stage import Stage
 
@@ -167,3 +169,13 @@ def test_the_bound_by_hand():
 def test_bad_constants(constants):
     with pytest.raises(ValueError, match=next(iter(constants))):
         bb.CompUCB.published(**constants)
+
+
+@pytest.mark.parametrize("size", [5, 70])
+def test_the_check_that_ends_exploring_agrees_with_the_least_eigenvalue(size):
+    x = np.random.default_rng(0).normal(size=(2 * size, size))
+    least = np.linalg.eigvalsh(x.T @ x)[0]
+    found = [
+        _is_positive_definite(jnp.array(x.T @ x - k * least * np.eye(size))) for k in (0.9, 1.1)
+    ]
+    assert found == [True, False]

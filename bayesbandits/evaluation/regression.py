@@ -35,12 +35,15 @@ class Ridge:
     def __init__(self, x: np.ndarray, y: np.ndarray, group: np.ndarray, n_groups: int) -> None:
         self.x, self.rows = x, dict(members(group))
         level = y.mean()
-        (pooled,), (self._pooled,) = _best_fit([(x, y - level)])
+        self._pooled = _Path(x, y - level)
+        self._pooled_choice = _best([self._pooled])
+        pooled = self._pooled.weights(self._pooled_choice)
         pooled[0] += level
         residual = y - x @ pooled
-        own, self._own = _best_fit([(x[rows], residual[rows]) for rows in self.rows.values()])
+        self._own = [_Path(x[rows], residual[rows]) for rows in self.rows.values()]
+        self._own_choice = _best(self._own)
         self.weights = np.tile(pooled, (n_groups, 1))
-        self.weights[list(self.rows)] += own
+        self.weights[list(self.rows)] += [path.weights(self._own_choice) for path in self._own]
 
     def predict(self, x: np.ndarray, group: np.ndarray) -> np.ndarray:
         """The fitted mean (n,)."""
@@ -49,27 +52,60 @@ class Ridge:
     def leverage(self, query: np.ndarray) -> np.ndarray:
         """How much Σ query · weights moves with each y, for a `query` (groups, d + 1)."""
         share, rest = np.zeros(len(self.x)), query.sum(axis=0)
-        for (group, rows), matrix in zip(self.rows.items(), self._own, strict=True):
-            share[rows] = self.x[rows] @ np.linalg.solve(matrix, query[group])
+        for (group, rows), path in zip(self.rows.items(), self._own, strict=True):
+            share[rows] = self.x[rows] @ path.solve(query[group], self._own_choice)
             rest -= share[rows] @ self.x[rows]
-        return share + self.x @ np.linalg.solve(self._pooled, rest)
+        return share + self.x @ self._pooled.solve(rest, self._pooled_choice)
 
 
-def _best_fit(parts: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and the penalised Gram matrix of each (x, y), under the best shared penalty."""
-    gram, score = np.array([x.T @ x for x, _ in parts]), np.array([y @ x for x, y in parts])
-    total, n = sum(y @ y for _, y in parts), sum(len(y) for _, y in parts)
+class _Path:
+    """Ridge regression under all `PENALTIES`, from one decomposition of cost O(n d min(n, d)).
 
-    def fit(penalty: float) -> tuple[float, np.ndarray, np.ndarray]:
-        diagonal = np.append(LEVEL_PENALTY, np.full(gram.shape[-1] - 1, penalty))
-        inverse = np.linalg.inv(matrix := gram + np.diag(diagonal))
-        weights = (inverse @ score[..., None])[..., 0]
-        squares = total - np.sum(weights * (score + diagonal * weights))
-        # Counting each fitted degree of freedom 1.4 times guards against undersmoothing.
-        spare = n - 1.4 * np.sum(inverse * gram)
-        return squares / spare**2 if spare > 0 else np.inf, weights, matrix
+    With the level solved for, the slopes see G = XᵀX − mass · m mᵀ, where mass = n + the level's
+    penalty and m = ΣX / mass. Its eigenvectors outside the span of the rows are left out.
 
-    return min(map(fit, PENALTIES[::-1]), key=lambda result: result[0])[1:]
+    Attributes:
+        squares: The sum of squared residuals under each penalty.
+        freedom: The degrees of freedom, likewise.
+    """
+
+    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.count, self._mass, slopes = len(y), len(y) + LEVEL_PENALTY, x[:, 1:]
+        self._mean, self._score = slopes.sum(axis=0) / self._mass, y @ x
+        if len(y) > slopes.shape[1]:
+            gram = slopes.T @ slopes - self._mass * np.outer(self._mean, self._mean)
+            values, self._basis = np.linalg.eigh(gram)
+        else:
+            root = slopes - self._mean / (1 + (LEVEL_PENALTY / self._mass) ** 0.5)
+            self._basis, singular, _ = np.linalg.svd(root.T, full_matrices=False)
+            values = singular**2
+        self._gains = 1 / (np.maximum(values, 0) + PENALTIES[:, None])
+        total, mean = self._score[0], self._mean @ self._basis
+        pull = self._score[1:] @ self._basis - total * mean
+        fitted = self._gains * pull
+        level = total / self._mass - fitted @ mean
+        cost = PENALTIES * np.sum(fitted**2, axis=1) + LEVEL_PENALTY * level**2
+        self.squares = y @ y - total**2 / self._mass - fitted @ pull - cost
+        self.freedom = len(y) / self._mass + self._gains @ (values - LEVEL_PENALTY * mean**2)
+
+    def weights(self, choice: int) -> np.ndarray:
+        """The fit (d + 1,) under one of the penalties."""
+        return self.solve(self._score, choice)
+
+    def solve(self, vector: np.ndarray, choice: int) -> np.ndarray:
+        """(xᵀx + penalty)⁻¹ vector, but for a part that no row's prediction depends on."""
+        pull = (vector[1:] - vector[0] * self._mean) @ self._basis
+        slopes = self._basis @ (self._gains[choice] * pull)
+        return np.append(vector[0] / self._mass - self._mean @ slopes, slopes)
+
+
+def _best(paths: Sequence[_Path]) -> int:
+    """The position of the penalty with the least error over all paths; of equals, the highest."""
+    # Counting each fitted degree of freedom 1.4 times guards against undersmoothing.
+    spare = np.sum([path.count - 1.4 * path.freedom for path in paths], axis=0)
+    squares = np.sum([path.squares for path in paths], axis=0)
+    errors = np.where(spare > 0, squares / np.maximum(spare, 1e-9) ** 2, np.inf)
+    return len(errors) - 1 - int(errors[::-1].argmin())
 
 
 def chances(

@@ -45,11 +45,16 @@ class ExploreFirst:
             gap = jnp.eye(factor.shape[-1]) - self.least_eigenvalue * factor @ factor.mT
             return ~jax.vmap(_is_positive_definite)(gap).all()
 
-        return jax.lax.cond(state["rounds"] < limit, too_small, lambda: jnp.array(False))
+        # A small diagonal settles it in O(d²), as it does until the rows span the features.
+        is_early = state["rounds"] < limit
+        is_plain = self.least_eigenvalue * jnp.sum(factor**2, axis=-1).max() >= 1
+        return jax.lax.cond(is_early & ~is_plain, too_small, lambda: is_early)
 
 
 def _is_positive_definite(matrix: Array) -> Array:
-    """Whether elimination meets only positive pivots. A LAPACK call would slow every round."""
+    """Whether elimination meets only positive pivots."""
+    if len(matrix) > 64:  # below that, a LAPACK call would slow every round
+        return jnp.isfinite(jnp.linalg.cholesky(matrix)[-1, -1])
 
     def eliminate(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         rest, positive = carry

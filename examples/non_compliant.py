@@ -126,7 +126,7 @@ def figures(rounds: int, data: Path | None) -> dict[str, Figure]:
     found = {
         "1": {
             f"({letter}) {kind.capitalize()} compliance": synthetic(
-                (*common, *DEFAULTS, *(OUR_TS, RISING) * (kind == "stochastic")), compliance=kind
+                (*common, *DEFAULTS, RISING, *[OUR_TS] * (kind == "stochastic")), compliance=kind
             )
             for letter, kind in zip("abc", KINDS, strict=True)
         },

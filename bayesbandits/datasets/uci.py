@@ -1,5 +1,7 @@
 """Three classification data sets from the UCI Machine Learning Repository."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,10 +34,7 @@ def covertype(path: PathLike) -> tuple["pd.DataFrame", np.ndarray]:
         y, (n,): the forest type, 0 to 6 (the publisher's label minus 1).
     """
     flags = _numbered("wilderness", 4) + _numbered("soil", 40)
-    entry = COVERTYPE.find(path)
-    text = COVERTYPE.read(entry)
-    with COVERTYPE.reading(entry):
-        table = read_headerless(text, [*TERRAIN, *flags, "label"])
+    with _table(COVERTYPE, path, [*TERRAIN, *flags, "label"]) as table:
         columns = {name: numbers(table[name], whole=True) for name in TERRAIN}
         columns |= {name: numbers(table[name], 0, 1, whole=True) for name in flags}
         return _frame(columns), _labels(table, 7)
@@ -52,10 +51,7 @@ def cnae9(path: PathLike) -> tuple["pd.DataFrame", np.ndarray]:
         y, (n,): its line of business, 0 to 8 (the publisher's label minus 1).
     """
     words = _numbered("word", 856)
-    entry = CNAE9.find(path)
-    text = CNAE9.read(entry)
-    with CNAE9.reading(entry):
-        table = read_headerless(text, ["label", *words])
+    with _table(CNAE9, path, ["label", *words]) as table:
         columns = {name: numbers(table[name], 0, whole=True) for name in words}
         return _frame(columns), _labels(table, 9)
 
@@ -72,14 +68,20 @@ def internet_ads(path: PathLike) -> tuple["pd.DataFrame", np.ndarray]:
         y, (n,): 1 for an advertisement, otherwise 0.
     """
     geometry, terms = ["height", "width", "aspect_ratio"], _numbered("term", 1554)
-    entry = ADS.find(path)
-    text = ADS.read(entry)
-    with ADS.reading(entry):
-        table = read_headerless(text, [*geometry, "local", *terms, "label"])
+    with _table(ADS, path, [*geometry, "local", *terms, "label"]) as table:
         columns = {name: numbers(table[name], 0, optional=True) for name in geometry}
         columns["local"] = numbers(table["local"], 0, 1, whole=True, optional=True)
         columns |= {name: numbers(table[name], 0, 1, whole=True) for name in terms}
         return _frame(columns), codes(table["label"], ["nonad.", "ad."])
+
+
+@contextmanager
+def _table(source: Source, path: PathLike, columns: list[str]) -> Iterator["pd.DataFrame"]:
+    """The file's cells. A fault that is found in them is reported with the file's name."""
+    entry = source.find(path)
+    text = source.read(entry)
+    with source.reading(entry):
+        yield read_headerless(text, columns)
 
 
 def _numbered(stem: str, count: int) -> list[str]:

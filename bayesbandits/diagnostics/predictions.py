@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
-from bayesbandits._jax import as_key, pick, seed_words, to_numpy
+from bayesbandits._jax import pick, seed_words, to_numpy
 from bayesbandits.diagnostics.check import Check
+from bayesbandits.inference import predictive
 from bayesbandits.inference.importance import MOST_KHAT
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.data import Rows
@@ -25,11 +25,11 @@ MOST_PIT_GAP, MOST_BIAS = 0.03, 0.1
 
 
 class Pointwise(NamedTuple):
-    """For each draw and row (S, n): the log likelihood, the mean response, and a simulated y."""
+    """The parts of `predictive.pointwise`, on the host."""
 
     fit: np.ndarray
-    mean: np.ndarray
     simulated: np.ndarray
+    mean: np.ndarray
 
 
 def pointwise(target: Target, z: np.ndarray, rows: Rows, seed: int) -> Pointwise:
@@ -42,18 +42,7 @@ def pointwise(target: Target, z: np.ndarray, rows: Rows, seed: int) -> Pointwise
     return Pointwise(*(np.hstack(parts)[:, :count] for parts in zip(*pieces, strict=True)))
 
 
-@jax.jit
-def _pointwise(target: Target, z: Array, rows: Rows, words: Array) -> tuple[Array, ...]:
-    def one(z: Array, row: Rows, key: Array) -> tuple[Array, ...]:
-        query = row.x, row.action
-        return (
-            target.log_likelihood(z, row),
-            target.mean(z, *query),
-            target.sample_y(z, *query, key),
-        )
-
-    keys = jax.random.split(as_key(words), (len(z), len(rows.y)))
-    return jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, 0))(z, rows, keys)
+_pointwise = jax.jit(predictive.pointwise)
 
 
 class LeftOut(NamedTuple):
@@ -79,7 +68,7 @@ class LeftOut(NamedTuple):
         """From draws z of the posterior given all rows."""
         from arviz_stats.base import array_stats
 
-        fit, mean, simulated = (a.T for a in pointwise(target, z, rows, int(rng.integers(2**32))))
+        fit, simulated, mean = (a.T for a in pointwise(target, z, rows, int(rng.integers(2**32))))
         # ArviZ negates its input, and refuses the constant weights of a row that is certain.
         fit = rows.weight[:, None] * np.clip(fit, -1e100, None) + 1e-9 * rng.random(fit.shape)
         with np.errstate(all="ignore"):

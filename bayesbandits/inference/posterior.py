@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits._jax import as_key, float64, seed_words, to_numpy
+from bayesbandits._jax import float64, seed_words, to_numpy
 from bayesbandits.inference import predictive
 from bayesbandits.inference.base import Belief, Inference
 from bayesbandits.inference.particles import Particles
@@ -213,12 +212,4 @@ _draw = jax.jit(jax.vmap(lambda belief, noise: belief.draw(noise), (None, 0)))
 _sites = jax.jit(jax.vmap(lambda target, z: target.sites(z), (None, 0)))
 _means = jax.jit(jax.vmap(predictive.means, (None, 0, None, None)))
 _marginal = jax.jit(predictive.marginal)
-
-
-@jax.jit
-def _pointwise(target: Target, z: Array, rows: Rows, words: Array) -> tuple[Array, Array]:
-    def one(z: Array, row: Rows, key: Array) -> tuple[Array, Array]:
-        return target.log_likelihood(z, row), target.sample_y(z, row.x, row.action, key)
-
-    keys = jax.random.split(as_key(words), (len(z), len(rows.y)))
-    return jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, 0))(z, rows, keys)
+_pointwise = jax.jit(lambda *arguments: predictive.pointwise(*arguments)[:2])

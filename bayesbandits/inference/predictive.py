@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits._fusion import once
+from bayesbandits._jax import as_key
 from bayesbandits.inference.base import Belief, LinearBelief
+from bayesbandits.models.data import Rows
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.target import Target
 
@@ -27,6 +29,17 @@ def marginal(target: Any, belief: Any, x: Array) -> tuple[Array, Array, Array | 
 def means(target: Target, z: Array, x: Array, action: Array) -> Array:
     """The mean response (n,) of rows x (n, d) at one z."""
     return jax.vmap(target.mean, (None, 0, 0))(z, x, action)
+
+
+def pointwise(target: Target, z: Array, rows: Rows, words: Array) -> tuple[Array, Array, Array]:
+    """For each draw and row (S, n): the log likelihood, a simulated y, and the mean response."""
+
+    def one(z: Array, row: Rows, key: Array) -> tuple[Array, Array, Array]:
+        query = z, row.x, row.action
+        return target.log_likelihood(z, row), target.sample_y(*query, key), target.mean(*query)
+
+    keys = jax.random.split(as_key(words), (len(z), len(rows.y)))
+    return jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, 0))(z, rows, keys)
 
 
 def draw_marginal(target: Any, belief: Any, x: Array, noise: Array) -> Array:

@@ -166,7 +166,7 @@ class Columns:
         if array.shape[-1] != self._numeric_width or array.dtype.kind not in "fiub":
             return None
         raw = array.astype(float, order="C")
-        return raw if np.vdot(raw, raw) < LARGEST**2 else None
+        return raw if _is_moderate(raw) else None
 
     def _as_dict(self, row: Any) -> dict[str, Any] | None:
         """A list or a Series as a dict, if it has the right length."""
@@ -275,6 +275,13 @@ class Columns:
         return raw, replace(column, levels=tuple(codes), reserved=reserved)
 
 
+def _is_moderate(raw: np.ndarray) -> bool:
+    """True only if all numbers are below `LARGEST` in size."""
+    if raw.size < 4096:  # a dot product is quickest, but a long one wakes BLAS's threads
+        return bool(np.vdot(raw, raw) < LARGEST**2)
+    return bool(np.abs(raw).max() < LARGEST)
+
+
 def _clean_table(table: Table) -> np.ndarray | None:
     """The fast path for columns of finite numbers, copied a cacheful of rows at a time."""
     columns = []
@@ -287,7 +294,7 @@ def _clean_table(table: Table) -> np.ndarray | None:
         rows = raw[first : first + 4096]
         for j, column in enumerate(columns):
             rows[:, j] = column[first : first + 4096]
-        if not np.vdot(rows, rows) < LARGEST**2:
+        if not _is_moderate(rows):
             return None
     return raw
 

@@ -25,7 +25,7 @@ from resumable import markdown
 import bayesbandits as bb
 
 ENV, ROUNDS = bb.envs.synthetic(features=10, actions=50), 20_000
-LIVE_RUNS, LIVE_ROUNDS = 10, 5_000
+LIVE_RUNS, LIVE_ROUNDS, TURNS = 10, 5_000, 7
 
 
 def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
@@ -89,8 +89,8 @@ def live() -> str:
 
 
 def simulate() -> str:
-    """100 runs of 20,000 rounds against the bayesianbandits loop."""
-    peer, rows = mean_round("bayesianbandits"), []
+    """100 runs of 20,000 rounds against the bayesianbandits loop: medians of turns taken."""
+    rows = []
     true_priors = bb.CompTS(
         reward=bb.models.linear(1.0, 0.5, intercept=False),
         compliance=bb.models.logistic(1.0, intercept=False),
@@ -98,13 +98,17 @@ def simulate() -> str:
         credit="taken",
     )
     for name, policy in {"Default CompTS": bb.CompTS(), "The peer's models": true_priors}.items():
-        first, *later = (timed(bb.simulate, ENV, policy, ROUNDS, 100) for _ in range(4))
-        seconds = float(np.median([seconds for seconds, _ in later]))
-        summary, each = first[1].summary().iloc[0], seconds / (100 * ROUNDS)
+        first, result = timed(bb.simulate, ENV, policy, ROUNDS, 100)
+        ours, peer = np.zeros((2, TURNS))
+        for turn in range(TURNS):  # so that a change in the machine's speed meets both
+            peer[turn] = live_run("bayesianbandits", turn, LIVE_ROUNDS)[0].mean()
+            ours[turn] = timed(bb.simulate, ENV, policy, ROUNDS, 100)[0] / (100 * ROUNDS)
+        low, middle, high = np.quantile(peer / ours, [0, 0.5, 1])
+        summary = result.summary().iloc[0]
         regret = f"{summary['regret']:.0f} ± {summary['regret_se']:.0f}"
-        times = [f"{first[0]:.1f}", f"{seconds:.1f}", f"{1e6 * each:.2f}"]
-        rows.append([name, *times, f"{peer / each:.0f}×", regret])
-    header = ["Policy", "First call, s", "Compiled, s", "µs a round", "Peer over ours", "Regret"]
+        times = [f"{first:.1f}", f"{1e6 * np.median(ours):.2f}"]
+        rows.append([name, *times, f"{middle:.0f}× ({low:.0f} to {high:.0f})", regret])
+    header = ["Policy", "First call, s", "µs a round, compiled", "Peer over ours", "Regret"]
     return markdown(header, rows)
 
 

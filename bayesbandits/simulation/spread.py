@@ -17,7 +17,7 @@ CHUNK_BYTES = 2**28
 
 
 def workers() -> int:
-    """How many chunks run at once on this machine: one for each core, or for each accelerator."""
+    """The number of this machine's cores, or of its accelerators."""
     devices = jax.local_device_count(platform())
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(cores or 1, devices) if on_cpu() else devices
@@ -48,7 +48,9 @@ def spread[T](
             f"executor must be a concurrent.futures.Executor, got {executor!r}. "
             "For Dask, pass client.get_executor()."
         )
-    pool = executor or concurrent.futures.ThreadPoolExecutor(workers())
+    # A second chunk keeps a core busy while the first waits for Python, unless runs are huge.
+    threads = workers() * (2 if on_cpu() and len(parts[0]) > 1 else 1)
+    pool = executor or concurrent.futures.ThreadPoolExecutor(threads)
     kind = None if executor else platform()  # another machine uses whatever it has
     futures = [pool.submit(_on_device, task, part, kind, i) for i, part in enumerate(parts)]
     try:

@@ -94,10 +94,19 @@ def accuracy_cells(sets: Sets, quick: bool, most_rows: int) -> Iterator[Cell]:
 
 def loss_cells(quick: bool) -> Iterator[Cell]:
     """Each way of losing rewards against each policy, where actions are also overridden."""
-    names = ("CompTS", "CompUCB", "Greedy", "EnsembleNN", "LinTS", "LinUCB", "MLinUCB")
-    policies = {name: getattr(bb, name)() for name in (names[::6] if quick else names)}
-    if not quick:
-        policies |= {f"{name}, published": getattr(bb, name).published() for name in names[:2]}
+    policies: dict[str, Any] = {
+        "CompTS": bb.CompTS(),
+        "CompUCB": bb.CompUCB(),
+        "Greedy": bb.Greedy(),
+        "EnsembleNN": bb.EnsembleNN(),
+        "LinTS": bb.LinTS(),
+        "LinUCB": bb.LinUCB(),
+        "MLinUCB": bb.MLinUCB(),
+        "CompTS, published": bb.CompTS.published(),
+        "CompUCB, published": bb.CompUCB.published(),
+    }
+    if quick:
+        policies = {name: policies[name] for name in ("CompTS", "MLinUCB")}
     size = (QUICK_ROUNDS, QUICK_RUNS) if quick else (2000, 100)
     for column in list(LOSSES)[:: 3 if quick else 1]:
         env = bb.envs.missing(bb.envs.synthetic(), **LOSSES[column])

@@ -306,13 +306,13 @@ def read_numbers(table: Table, name: str) -> np.ndarray:
         numbers = values.astype(float)
         if not (np.abs(numbers) >= LARGEST).any():
             return numbers
-    # One stray cell makes a reader of files take the whole column for text, so look at it first.
-    order = np.argsort([_is_plain_number(cell) for cell in values.tolist()], kind="stable")
-    numbers = np.empty(len(values))
-    numbers[order] = map_distinct(
-        values[order], as_number, lambda i: table.where(name, int(order[i]))
-    )
-    return numbers
+    try:
+        return map_distinct(values, as_number, lambda row: table.where(name, row))
+    except ValueError:
+        # One stray cell makes a reader of files take the whole column for text. Name that one.
+        stray = np.flatnonzero([not _is_plain_number(cell) for cell in values.tolist()])
+        map_distinct(values[stray], as_number, lambda i: table.where(name, int(stray[i])))
+        raise
 
 
 def _is_plain_number(cell: Any) -> bool:

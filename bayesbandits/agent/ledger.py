@@ -103,7 +103,7 @@ class Ledger:
                 checksum = crc32(entry.context, entry.action)
                 if entry.items is not None:
                     checksum = crc32(entry.items[entry.action], checksum)
-                entry.id = "%s-%x-%08x" % (self.stream, serial, checksum)  # noqa: UP031 (faster)
+                entry.id = f"{self.stream}-{serial:x}-{checksum:08x}"
         self.serial += len(entries)
         self.counts["decisions"] += len(entries)
         self._wait_for(entries)

@@ -1,10 +1,10 @@
 """Bayesian contextual bandits whose actions get overridden and whose rewards go missing."""
 
 from bayesbandits import datasets, envs, inference, models
-from bayesbandits.agent.actions import BLOCKED, UNKNOWN
 from bayesbandits.agent.agent import Agent
-from bayesbandits.agent.container import FileError
 from bayesbandits.agent.decision import Decision
+from bayesbandits.agent.storage.container import FileError
+from bayesbandits.data.actions import BLOCKED, UNKNOWN
 from bayesbandits.diagnostics.comparison import compare_inference
 from bayesbandits.diagnostics.conformance import check
 from bayesbandits.diagnostics.diagnosis import diagnose
@@ -13,25 +13,25 @@ from bayesbandits.envs.base import Env
 from bayesbandits.evaluation.evaluate import evaluate
 from bayesbandits.evaluation.replay import replay as _replay
 from bayesbandits.evaluation.result import Evaluation
-from bayesbandits.inference.auto import Auto
 from bayesbandits.inference.base import Inference
 from bayesbandits.inference.batch import fit
-from bayesbandits.inference.closed_form import ClosedForm
-from bayesbandits.inference.gram import Gram
-from bayesbandits.inference.hmc import HMC
-from bayesbandits.inference.laplace import Laplace
+from bayesbandits.inference.methods.auto import Auto
+from bayesbandits.inference.methods.closed_form import ClosedForm
+from bayesbandits.inference.methods.gram import Gram
+from bayesbandits.inference.methods.hmc import HMC
+from bayesbandits.inference.methods.laplace import Laplace
+from bayesbandits.inference.methods.svi import SVI
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.inference.svi import SVI
 from bayesbandits.models.tracing import ModelError
 from bayesbandits.policies.compts import CompTS
 from bayesbandits.policies.compucb import CompUCB
-from bayesbandits.policies.ensemble import EnsembleNN
 from bayesbandits.policies.greedy import Greedy
-from bayesbandits.policies.guarantee import regret_bound
 from bayesbandits.policies.lints import LinTS
 from bayesbandits.policies.linucb import LinUCB
-from bayesbandits.policies.mlinucb import MLinUCB
 from bayesbandits.policies.projected import Projected
+from bayesbandits.policies.published.ensemble import EnsembleNN
+from bayesbandits.policies.published.guarantee import regret_bound
+from bayesbandits.policies.published.mlinucb import MLinUCB
 from bayesbandits.policies.uniform import Uniform
 from bayesbandits.simulation.simulate import simulate
 

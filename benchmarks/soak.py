@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 
 import bayesbandits as bb
-from bayesbandits.agent.engine import Engine
+from bayesbandits.agent.runtime.engine import Engine
 
 ACTIONS = ["a", "b", "c", "d", "e"]
 

@@ -21,7 +21,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 import bayesbandits as bb
-from bayesbandits.policies.kmeans import KMeans
+from bayesbandits.policies.published.kmeans import KMeans
 
 TITLES = {
     "covertype": "Covertype",

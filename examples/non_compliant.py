@@ -26,7 +26,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 import bayesbandits as bb
-from bayesbandits.policies import guarantee
+from bayesbandits.policies.published import guarantee
 
 ROUNDS, POINTS, BATCH = 20_000, 100, 100
 FIRST_SEED = 10_000  # settings were chosen on seeds below it

@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent import container, deciding, fitting, intake, reports, saving
-from bayesbandits.agent.actions import Actions, Label, as_labels
-from bayesbandits.agent.container import MAX_BYTES, StrPath
+from bayesbandits.agent import deciding, fitting, intake, reports
 from bayesbandits.agent.deciding import read_request
 from bayesbandits.agent.decision import Decision
 from bayesbandits.agent.intake import Intake
 from bayesbandits.agent.ledger import new_stream
-from bayesbandits.agent.logs import AUTO
 from bayesbandits.agent.settings import Settings
 from bayesbandits.agent.state import Clock, State
+from bayesbandits.agent.storage import container, saving
+from bayesbandits.agent.storage.container import MAX_BYTES, StrPath
+from bayesbandits.data.actions import Actions, Label, as_labels
+from bayesbandits.data.logs import AUTO
 from bayesbandits.inference.posterior import ActionPosteriors, Posterior
 from bayesbandits.policies.base import Policy, check_policy
 

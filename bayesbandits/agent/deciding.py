@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent.actions import Actions, as_labels
-from bayesbandits.agent.columns import Columns
 from bayesbandits.agent.decision import Decision, as_id
-from bayesbandits.agent.encoder import Encoder
-from bayesbandits.agent.engine import Engine
 from bayesbandits.agent.entry import EXPIRED, Entry
-from bayesbandits.agent.logs import no_items
 from bayesbandits.agent.memory import UNSEEN, key_of
-from bayesbandits.agent.messages import warn
+from bayesbandits.agent.runtime.engine import Engine
 from bayesbandits.agent.state import State
+from bayesbandits.data.actions import Actions, as_labels
+from bayesbandits.data.columns import Columns
+from bayesbandits.data.encoder import Encoder
+from bayesbandits.data.logs import no_items
+from bayesbandits.data.messages import warn
 
 CHUNK_NUMBERS = 2**22  # the most features of a batch that are encoded at once
 

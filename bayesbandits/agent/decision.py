@@ -8,13 +8,13 @@ from uuid import UUID
 
 import numpy as np
 
-from bayesbandits.agent.actions import Actions, Label, as_labels, find
-from bayesbandits.agent.columns import Columns, Rules
-from bayesbandits.agent.encoder import Encoder
 from bayesbandits.agent.entry import Entry
-from bayesbandits.agent.messages import shown
 from bayesbandits.agent.settings import as_seconds
-from bayesbandits.agent.tables import Table, is_blank, plain
+from bayesbandits.data.actions import Actions, Label, as_labels, find
+from bayesbandits.data.columns import Columns, Rules
+from bayesbandits.data.encoder import Encoder
+from bayesbandits.data.messages import shown
+from bayesbandits.data.tables import Table, is_blank, plain
 
 FORMAT = 1
 MAX_ID = 256

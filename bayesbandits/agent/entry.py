@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandits.agent.actions import (
+from bayesbandits.agent.settings import Settings
+from bayesbandits.data.actions import (
     BLOCKED,
     IS_UNKNOWN,
     NOT_GIVEN,
@@ -17,8 +18,7 @@ from bayesbandits.agent.actions import (
     Actions,
     Label,
 )
-from bayesbandits.agent.encoder import Encoder
-from bayesbandits.agent.settings import Settings
+from bayesbandits.data.encoder import Encoder
 
 STATUSES = PENDING, LEARNED, EXPIRED = "pending", "learned", "expired"
 NOTHING, COMPLIANCE, REWARD = 0, 1, 2  # how much of a decision the models have been taught

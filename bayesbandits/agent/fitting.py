@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.agent import memory
-from bayesbandits.agent.actions import BLOCKED, IS_UNKNOWN, WAS_BLOCKED, Label
 from bayesbandits.agent.intake import Intake
-from bayesbandits.agent.logs import AUTO, Events, read_log
 from bayesbandits.agent.settings import as_seconds
 from bayesbandits.agent.state import State
-from bayesbandits.agent.tables import as_text, map_distinct
+from bayesbandits.data.actions import BLOCKED, IS_UNKNOWN, WAS_BLOCKED, Label
+from bayesbandits.data.logs import AUTO, Events, read_log
+from bayesbandits.data.tables import as_text, map_distinct
 from bayesbandits.policies.base import Event
 
 CHUNK_NUMBERS = 2**18  # about as many features are encoded at once, which stay in the cache

@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.agent import memory
-from bayesbandits.agent.actions import NOT_GIVEN, WAS_OUTSIDE, Taken, as_labels, find, marker_of
-from bayesbandits.agent.columns import LARGEST, Columns, as_number
 from bayesbandits.agent.decision import Decision, as_id
-from bayesbandits.agent.engine import Engine
 from bayesbandits.agent.entry import (
     COMPLIANCE,
     NO_FEEDBACK,
@@ -21,10 +18,13 @@ from bayesbandits.agent.entry import (
     Outside,
     merge,
 )
-from bayesbandits.agent.logs import no_items
-from bayesbandits.agent.messages import shown, warn
+from bayesbandits.agent.runtime.engine import Engine
 from bayesbandits.agent.state import State
-from bayesbandits.agent.tables import Table, as_column, is_blank, plain
+from bayesbandits.data.actions import NOT_GIVEN, WAS_OUTSIDE, Taken, as_labels, find, marker_of
+from bayesbandits.data.columns import LARGEST, Columns, as_number
+from bayesbandits.data.logs import no_items
+from bayesbandits.data.messages import shown, warn
+from bayesbandits.data.tables import Table, as_column, is_blank, plain
 
 LEARNED, WAITING, REPEAT, LATE = "learned", "waiting", "repeat", "late"
 

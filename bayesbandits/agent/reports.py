@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent.actions import UNKNOWN
 from bayesbandits.agent.deciding import Request
-from bayesbandits.agent.engine import Engine, affordable
 from bayesbandits.agent.entry import Entry, Feedback, is_known
-from bayesbandits.agent.logs import log_name
-from bayesbandits.agent.messages import listed
-from bayesbandits.agent.noise import stratified
-from bayesbandits.agent.offers import Candidates, long_table
+from bayesbandits.agent.runtime.engine import Engine, affordable
+from bayesbandits.agent.runtime.noise import stratified
 from bayesbandits.agent.state import State
+from bayesbandits.data.actions import UNKNOWN
+from bayesbandits.data.logs import log_name
+from bayesbandits.data.messages import listed
+from bayesbandits.data.offers import Candidates, long_table
 from bayesbandits.inference.posterior import ActionPosteriors, Posterior
 
 if TYPE_CHECKING:

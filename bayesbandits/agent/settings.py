@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent.columns import Columns, Level, Rules
-from bayesbandits.agent.encoder import Encoder
-from bayesbandits.agent.messages import shown
-from bayesbandits.agent.tables import column_name, plain
+from bayesbandits.data.columns import Columns, Level, Rules
+from bayesbandits.data.encoder import Encoder
+from bayesbandits.data.messages import shown
+from bayesbandits.data.tables import column_name, plain
 
 
 @dataclass

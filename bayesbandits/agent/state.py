@@ -11,9 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.agent.actions import NOT_GIVEN, Actions
-from bayesbandits.agent.encoder import Encoder
-from bayesbandits.agent.engine import Engine
 from bayesbandits.agent.entry import (
     EXPIRED,
     LEARNED,
@@ -23,11 +20,14 @@ from bayesbandits.agent.entry import (
     Feedback,
     at_close,
 )
-from bayesbandits.agent.growth import grown
 from bayesbandits.agent.ledger import Ledger
 from bayesbandits.agent.memory import Memory
-from bayesbandits.agent.messages import warn
+from bayesbandits.agent.runtime.engine import Engine
+from bayesbandits.agent.runtime.growth import grown
 from bayesbandits.agent.settings import Settings, as_seconds
+from bayesbandits.data.actions import NOT_GIVEN, Actions
+from bayesbandits.data.encoder import Encoder
+from bayesbandits.data.messages import warn
 from bayesbandits.policies.base import Event, Policy
 from bayesbandits.policies.model_core import ModelCore
 

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._jax import pick
+from bayesbandits._backend import pick
 from bayesbandits.agent import fitting
 from bayesbandits.agent.entry import LEARNED
 from bayesbandits.agent.state import State
+from bayesbandits.data.rows import Rows
 from bayesbandits.diagnostics.check import Check
 from bayesbandits.diagnostics.faithfulness import RUN_NUTS, Verdict
 from bayesbandits.diagnostics.predictions import pointwise
-from bayesbandits.inference.particles import Particles
+from bayesbandits.inference.beliefs.particles import Particles
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.models.data import Rows
 from bayesbandits.policies.base import Core, Offer, best
 
 OFFERS, DRAWS = 32, 4096

@@ -9,16 +9,16 @@ import jax
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._jax import float64, pick
+from bayesbandits._backend import float64, pick
+from bayesbandits.data.rows import Data
 from bayesbandits.diagnostics import evidence
 from bayesbandits.diagnostics.evidence import Mixing, Quantities
 from bayesbandits.diagnostics.faithfulness import DRAWS, Contrast, held_limits
 from bayesbandits.inference.batch import Compiled, compiled_for, fit_target, prepare
-from bayesbandits.inference.hmc import HMC
+from bayesbandits.inference.choice import as_method, method_for
 from bayesbandits.inference.importance import Errors, Weighted
-from bayesbandits.inference.methods import as_method, method_for
+from bayesbandits.inference.methods.hmc import HMC
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.models.data import Data
 
 if TYPE_CHECKING:
     import pandas

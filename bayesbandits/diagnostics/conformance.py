@@ -12,16 +12,16 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from bayesbandits._jax import as_key, float64, seed_words, to_numpy
+from bayesbandits._backend import as_key, float64, seed_words, to_numpy
+from bayesbandits.data.rows import Data, Rows
+from bayesbandits.data.space import Space
 from bayesbandits.diagnostics.sbc.ranks import weighted_draws
 from bayesbandits.envs.synthetic_problem import synthetic
 from bayesbandits.inference.base import Belief
 from bayesbandits.inference.batch import batch_belief
-from bayesbandits.inference.methods import as_method
+from bayesbandits.inference.choice import as_method
 from bayesbandits.models.adapter import adapt
 from bayesbandits.models.builtin import linear, logistic
-from bayesbandits.models.data import Data, Rows
-from bayesbandits.models.space import Space
 from bayesbandits.models.target import Target
 from bayesbandits.policies.compts import CompTS
 from bayesbandits.simulation.simulate import simulate

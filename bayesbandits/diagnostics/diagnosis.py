@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._jax import float64
+from bayesbandits._backend import float64
 from bayesbandits.agent import reports
 from bayesbandits.agent.agent import Agent, inspecting
 from bayesbandits.diagnostics import agent_checks, evidence
@@ -17,7 +17,7 @@ from bayesbandits.diagnostics.check import Check
 from bayesbandits.diagnostics.faithfulness import Judge, Verdict
 from bayesbandits.diagnostics.predictions import check_fit
 from bayesbandits.diagnostics.report import ModelReport, Report
-from bayesbandits.inference.hmc import HMC
+from bayesbandits.inference.methods.hmc import HMC
 from bayesbandits.inference.posterior import ActionPosteriors, Posterior
 
 # The override value is always a closed form, on residuals that the agent does not expose.

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._jax import pick, to_numpy
+from bayesbandits._backend import pick, to_numpy
+from bayesbandits.data.rows import Data, Rows
 from bayesbandits.inference.base import Belief
 from bayesbandits.inference.batch import fit_target
-from bayesbandits.inference.closed_form import has_closed_form
-from bayesbandits.inference.hmc import HMC
 from bayesbandits.inference.importance import BATCH, Weighted, weigh
+from bayesbandits.inference.methods.closed_form import has_closed_form
+from bayesbandits.inference.methods.hmc import HMC
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.models.data import Data, Rows
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.target import Target
 from bayesbandits.models.tracing import at

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesbandits.data.rows import Data
 from bayesbandits.diagnostics import evidence
 from bayesbandits.diagnostics.check import Status
 from bayesbandits.diagnostics.evidence import Mixing, Quantities
-from bayesbandits.inference.auto import Auto
-from bayesbandits.inference.hmc import HMC
+from bayesbandits.inference.beliefs.particles import Particles
 from bayesbandits.inference.importance import Errors, Limits, Weighted
-from bayesbandits.inference.particles import Particles
+from bayesbandits.inference.methods.auto import Auto
+from bayesbandits.inference.methods.hmc import HMC
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.models.data import Data
 
 LIMITS = Limits()
 DRAWS = 4000

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bayesbandits._jax import pick, seed_words, to_numpy
+from bayesbandits._backend import pick, seed_words, to_numpy
+from bayesbandits.data.rows import Rows
 from bayesbandits.diagnostics.check import Check
 from bayesbandits.inference import predictive
 from bayesbandits.inference.importance import MOST_KHAT
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.models.data import Rows
 from bayesbandits.models.target import Target
 
 DRAWS, CHUNK = 1000, 256

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits._fusion import once
+from bayesbandits._backend import once
 from bayesbandits.envs.base import Feedback, Round
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from bayesbandits import _checks, datasets
-from bayesbandits._fusion import once
+from bayesbandits._backend import once
 from bayesbandits.envs.factorisation import factorise
 from bayesbandits.envs.overriding import BASIC_COMPLIANCE, Overriding, basic_compliance
 from bayesbandits.envs.suppression import RULES, suppressed

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits._fusion import once
+from bayesbandits._backend import once
 from bayesbandits.envs.overriding import BASIC_COMPLIANCE, Overriding, basic_compliance
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandits.agent.actions import IS_UNKNOWN
-from bayesbandits.agent.logs import Events
+from bayesbandits.data.actions import IS_UNKNOWN
+from bayesbandits.data.logs import Events
 from bayesbandits.evaluation.regression import Ridge, chances, design
 
 FOLDS = 5

@@ -11,8 +11,8 @@ import numpy as np
 from bayesbandits import _checks
 from bayesbandits.agent import fitting
 from bayesbandits.agent.agent import Agent, inspecting
-from bayesbandits.agent.logs import Events, read_log
 from bayesbandits.agent.settings import Settings
+from bayesbandits.data.logs import Events, read_log
 from bayesbandits.evaluation import estimators as formulas
 from bayesbandits.evaluation import reading, targets
 from bayesbandits.evaluation.completion import complete

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent.actions import Actions, as_labels
-from bayesbandits.agent.columns import read_numbers
-from bayesbandits.agent.logs import Events, read_log
-from bayesbandits.agent.messages import listed
 from bayesbandits.agent.settings import Settings
-from bayesbandits.agent.tables import as_table, as_text, column_name, fold, is_blank
+from bayesbandits.data.actions import Actions, as_labels
+from bayesbandits.data.columns import read_numbers
+from bayesbandits.data.logs import Events, read_log
+from bayesbandits.data.messages import listed
+from bayesbandits.data.tables import as_table, as_text, column_name, fold, is_blank
 
 COLUMNS = ("context", "proposed", "taken", "reward", "id", "candidates", "candidate", "features")
 

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits.agent.actions import IS_UNKNOWN
 from bayesbandits.agent.settings import Settings
+from bayesbandits.data.actions import IS_UNKNOWN
 from bayesbandits.envs.base import Feedback, Round
 from bayesbandits.evaluation import reading
 from bayesbandits.evaluation.completion import complete

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent.actions import Actions, LabelReader
 from bayesbandits.agent.deciding import CHUNK_NUMBERS, probabilities_of
-from bayesbandits.agent.logs import Events
 from bayesbandits.agent.state import State
-from bayesbandits.agent.tables import as_column, map_distinct
+from bayesbandits.data.actions import Actions, LabelReader
+from bayesbandits.data.logs import Events
+from bayesbandits.data.tables import as_column, map_distinct
 from bayesbandits.evaluation.reading import allowed_actions
 
 # From some rows, their features and their allowed masks (m, K) to probabilities (m, K).

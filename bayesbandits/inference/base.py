@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits.models.data import Data, Rows
+from bayesbandits.data.rows import Data, Rows
 from bayesbandits.models.target import Target
 
 POINTS = 256

@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits._jax import as_key, compilation_token, float64, seed_words, to_numpy
+from bayesbandits._backend import as_key, compilation_token, float64, seed_words, to_numpy
+from bayesbandits.data.rows import Data, Rows
+from bayesbandits.data.space import Space
 from bayesbandits.inference.base import Belief, Inference
-from bayesbandits.inference.methods import method_for
+from bayesbandits.inference.choice import method_for
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.adapter import adapt
-from bayesbandits.models.data import Data, Rows
-from bayesbandits.models.space import Space
 from bayesbandits.models.target import Target
 from bayesbandits.models.tracing import ModelError
 

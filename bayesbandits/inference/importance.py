@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesbandits.data.rows import Data
 from bayesbandits.inference.base import Belief
-from bayesbandits.models.data import Data
 from bayesbandits.models.target import Target
 
 MOST_KHAT = 0.7

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._jax import float64, seed_words, to_numpy
+from bayesbandits._backend import float64, seed_words, to_numpy
+from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.inference import predictive
 from bayesbandits.inference.base import Belief, Inference
-from bayesbandits.inference.particles import Particles
-from bayesbandits.models.data import Data, Rows, Summary
+from bayesbandits.inference.beliefs.particles import Particles
 from bayesbandits.models.target import Target
 
 if TYPE_CHECKING:

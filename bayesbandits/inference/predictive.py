@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits._fusion import once
-from bayesbandits._jax import as_key
+from bayesbandits._backend import as_key, once
+from bayesbandits.data.rows import Rows
 from bayesbandits.inference.base import Belief, LinearBelief
-from bayesbandits.models.data import Rows
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.target import Target
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bayesbandits.data.space import Features, Space, as_features
 from bayesbandits.models.builtin import GLM
 from bayesbandits.models.linear_target import LinearTarget
-from bayesbandits.models.space import Features, Space, as_features
 from bayesbandits.models.target import Target
 from bayesbandits.models.traced_target import TracedTarget
 from bayesbandits.models.tracing import is_joint

@@ -11,9 +11,9 @@ import numpyro.distributions as dist
 from jax import Array
 
 from bayesbandits import _checks
+from bayesbandits.data.space import Features, Space, as_features
 from bayesbandits.models.families import FAMILIES
 from bayesbandits.models.scaling import Scaling
-from bayesbandits.models.space import Features, Space, as_features
 
 PerColumn = float | Sequence[float] | Mapping[str, float] | None
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._jax import Snapshot
+from bayesbandits._backend import Snapshot
 from bayesbandits.models.tracing import ModelError, Runner, at
 
 

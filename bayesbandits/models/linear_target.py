@@ -9,12 +9,12 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from bayesbandits._jax import default_key, pytree, static
+from bayesbandits._backend import default_key, pytree, static
+from bayesbandits.data.rows import Data, Rows, Summary
+from bayesbandits.data.space import Space, View
 from bayesbandits.models.builtin import GLM, NOISE_RATE, NOISE_SHAPE
-from bayesbandits.models.data import Data, Rows, Summary
 from bayesbandits.models.families import FAMILIES, Family
 from bayesbandits.models.scaling import Moments, Scaling, moments, unexplained
-from bayesbandits.models.space import Space, View
 from bayesbandits.models.target import Target
 
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._jax import pytree, static
-from bayesbandits.models.data import Data, Rows
+from bayesbandits._backend import pytree, static
+from bayesbandits.data.rows import Data, Rows
+from bayesbandits.data.space import View
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.scaling import moments
-from bayesbandits.models.space import View
 from bayesbandits.models.traced_target import TracedTarget
 
 SWEEPS = 3  # of subspace iteration in each refit, which starts from the last one's result

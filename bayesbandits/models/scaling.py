@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits.models.data import Data, Rows
+from bayesbandits.data.rows import Data, Rows
 
 
 class Scaling(NamedTuple):

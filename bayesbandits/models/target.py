@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits.models.data import Data, Rows, Summary
+from bayesbandits.data.rows import Data, Rows, Summary
 
 
 class Target(abc.ABC):

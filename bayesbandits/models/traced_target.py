@@ -13,10 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._jax import Snapshot, as_key, default_key, pytree, seed_words, static, to_numpy
+from bayesbandits._backend import (
+    Snapshot,
+    as_key,
+    default_key,
+    pytree,
+    seed_words,
+    static,
+    to_numpy,
+)
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.space import Space, View
 from bayesbandits.models import contract
-from bayesbandits.models.data import Rows
-from bayesbandits.models.space import Space, View
 from bayesbandits.models.target import Target
 from bayesbandits.models.tracing import ModelError, Run, Runner, at, can_sample
 

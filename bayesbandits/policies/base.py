@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits._jax import as_key
-from bayesbandits.inference.learner import Learner
-from bayesbandits.inference.memory import State
-from bayesbandits.inference.schedule import Schedule
-from bayesbandits.models.data import Rows
-from bayesbandits.models.space import Space
+from bayesbandits._backend import as_key
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.space import Space
+from bayesbandits.online.learner import Learner
+from bayesbandits.online.memory import State
+from bayesbandits.online.schedule import Schedule
 
 
 class Offer(NamedTuple):

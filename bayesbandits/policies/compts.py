@@ -5,11 +5,11 @@ from typing import Any
 
 from jax import Array
 
-from bayesbandits.inference.memory import State
-from bayesbandits.models.space import Space
+from bayesbandits.data.space import Space
+from bayesbandits.online.memory import State
 from bayesbandits.policies.base import Core, Offer
 from bayesbandits.policies.model_core import CompliancePolicy, ModelCore
-from bayesbandits.policies.published import Published
+from bayesbandits.policies.published.non_compliant import Published
 
 
 @dataclass(frozen=True)

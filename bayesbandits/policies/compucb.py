@@ -9,16 +9,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits._fusion import once
-from bayesbandits.inference.learner import Learned
-from bayesbandits.inference.memory import State
+from bayesbandits._backend import once
+from bayesbandits.data.space import Space
 from bayesbandits.models.linear_target import LinearTarget
-from bayesbandits.models.space import Space
 from bayesbandits.models.target import Target
-from bayesbandits.policies import guarantee
+from bayesbandits.online.learner import Learned
+from bayesbandits.online.memory import State
 from bayesbandits.policies.base import Core, Offer
 from bayesbandits.policies.model_core import CompliancePolicy, ModelCore, Reading
-from bayesbandits.policies.published import Published
+from bayesbandits.policies.published import guarantee
+from bayesbandits.policies.published.non_compliant import Published
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from jax import Array
 
-from bayesbandits.inference.memory import State
-from bayesbandits.models.space import Space
+from bayesbandits.data.space import Space
+from bayesbandits.online.memory import State
 from bayesbandits.policies.base import Core, Offer
 from bayesbandits.policies.model_core import CompliancePolicy, ModelCore
 

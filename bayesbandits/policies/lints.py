@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bayesbandits.models.space import Space
+from bayesbandits.data.space import Space
 from bayesbandits.policies.base import Core
 from bayesbandits.policies.compts import Sampling
 from bayesbandits.policies.model_core import RewardPolicy

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bayesbandits import _checks
-from bayesbandits.inference.deferred import deferred_if_wide
+from bayesbandits.data.space import Space
 from bayesbandits.models.builtin import linear
-from bayesbandits.models.space import Space
+from bayesbandits.online.deferred import deferred_if_wide
 from bayesbandits.policies.base import Core
 from bayesbandits.policies.compucb import Optimism
 from bayesbandits.policies.model_core import RewardPolicy

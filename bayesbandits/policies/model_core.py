@@ -13,16 +13,16 @@ import numpy as np
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits.inference.closed_form import has_closed_form
-from bayesbandits.inference.learner import Learned, Learner
-from bayesbandits.inference.memory import State
-from bayesbandits.inference.methods import as_method
-from bayesbandits.inference.schedule import Schedule
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.space import Space
+from bayesbandits.inference.choice import as_method
+from bayesbandits.inference.methods.closed_form import has_closed_form
 from bayesbandits.models.adapter import adapt, check_model
 from bayesbandits.models.builtin import linear, logistic
-from bayesbandits.models.data import Rows
-from bayesbandits.models.space import Space
 from bayesbandits.models.tracing import ModelError
+from bayesbandits.online.learner import Learned, Learner
+from bayesbandits.online.memory import State
+from bayesbandits.online.schedule import Schedule
 from bayesbandits.policies.base import Core, Event, Offer
 from bayesbandits.policies.override import OverrideLearner
 from bayesbandits.policies.replacements import ReplacementLearner

@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits._jax import select
-from bayesbandits.inference.learner import Learned, Learner, is_folded, pooled
+from bayesbandits._backend import select
+from bayesbandits.data.rows import Data, Rows, Summary
+from bayesbandits.data.space import Space
 from bayesbandits.models.builtin import NOISE_RATE, NOISE_SHAPE, linear
-from bayesbandits.models.data import Data, Rows, Summary
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.scaling import moments
-from bayesbandits.models.space import Space
+from bayesbandits.online.learner import Learned, Learner, is_folded, pooled
 from bayesbandits.policies.base import Event, Offer
 
 SLOPE_BUDGET = 1.0

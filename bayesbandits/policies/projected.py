@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits._jax import select
-from bayesbandits.inference.deferred import DeferredLearner
-from bayesbandits.inference.learner import Learned, Learner, is_folded, pooled
+from bayesbandits._backend import select
+from bayesbandits.data.rows import Data, Rows
+from bayesbandits.data.space import Space
 from bayesbandits.models.adapter import adapt
 from bayesbandits.models.builtin import linear
-from bayesbandits.models.data import Data, Rows
 from bayesbandits.models.projection import Projection, through
-from bayesbandits.models.space import Space
+from bayesbandits.online.deferred import DeferredLearner
+from bayesbandits.online.learner import Learned, Learner, is_folded, pooled
 from bayesbandits.policies.base import Core, Event, Policy, check_policy
 from bayesbandits.policies.model_core import ModelCore
 from bayesbandits.policies.override import OverrideLearner

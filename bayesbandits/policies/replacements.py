@@ -17,12 +17,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits._jax import pick, select
-from bayesbandits.inference.closed_form import ClosedForm
-from bayesbandits.inference.learner import Learned, Learner, is_folded
-from bayesbandits.models.data import Data, Rows, Summary
+from bayesbandits._backend import pick, select
+from bayesbandits.data.rows import Data, Rows, Summary
+from bayesbandits.inference.methods.closed_form import ClosedForm
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.scaling import moments
+from bayesbandits.online.learner import Learned, Learner, is_folded
 from bayesbandits.policies.base import Event
 
 LATEST = 30  # replacements used, for each coefficient

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits.inference.memory import State
-from bayesbandits.inference.schedule import Schedule
-from bayesbandits.models.space import Space
+from bayesbandits.data.space import Space
+from bayesbandits.online.memory import State
+from bayesbandits.online.schedule import Schedule
 from bayesbandits.policies.base import Core, Offer
 
 

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._fusion import fused, once, over_runs
-from bayesbandits._jax import as_key, pick, seed_words, to_numpy
-from bayesbandits.inference.memory import Memory, State
+from bayesbandits._backend import as_key, fused, once, over_runs, pick, seed_words, to_numpy
 from bayesbandits.inference.posterior import Posterior
+from bayesbandits.online.memory import Memory, State
 from bayesbandits.policies.base import Core, Event, Offer, start
 from bayesbandits.simulation.stage import Stage, draw_worlds
 

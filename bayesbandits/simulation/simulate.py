@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._jax import float64
+from bayesbandits._backend import float64
 from bayesbandits._progress import progress_bar
 from bayesbandits.envs.base import Env
 from bayesbandits.policies.base import Core, Policy, check_policy, state_bytes, state_shapes

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from bayesbandits import _checks
-from bayesbandits._fusion import on_cpu, platform
+from bayesbandits._backend import on_cpu, platform
 
 CPU_WIDTH = 25  # runs side by side: enough to hide each operation's overhead, and still in cache
 ACCELERATOR_WIDTH = 2**14

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._jax import Snapshot, as_key, default_key
+from bayesbandits._backend import Snapshot, as_key, default_key
+from bayesbandits.data.space import Space
 from bayesbandits.envs.base import Env, Feedback, Round
-from bayesbandits.models.space import Space
 
 
 @dataclass(frozen=True)

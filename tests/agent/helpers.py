@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 import bayesbandits as bb
-from bayesbandits.agent import saving
+from bayesbandits.agent.storage import saving
 
 ABC = ["a", "b", "c"]
 X = np.array([0.5, -1.0])

@@ -6,8 +6,8 @@ import struct
 import numpy as np
 import pytest
 
-from bayesbandits.agent import container
-from bayesbandits.agent.container import FileError
+from bayesbandits.agent.storage import container
+from bayesbandits.agent.storage.container import FileError
 
 ARRAYS = {
     "matrix": np.arange(6.0).reshape(2, 3).T,

@@ -5,8 +5,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from bayesbandits.agent.logs import no_items
 from bayesbandits.agent.settings import Settings
+from bayesbandits.data.logs import no_items
 
 ROWS = [
     {"age": 30, "plan": "pro", "member": True},

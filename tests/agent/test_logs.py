@@ -5,9 +5,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from bayesbandits.agent.actions import BLOCKED, IS_UNKNOWN, WAS_BLOCKED, Actions
-from bayesbandits.agent.logs import read_log
 from bayesbandits.agent.settings import Settings
+from bayesbandits.data.actions import BLOCKED, IS_UNKNOWN, WAS_BLOCKED, Actions
+from bayesbandits.data.logs import read_log
 
 CSV = """id,age,proposed,taken,reward
 1,30,a,a,1.5

@@ -16,7 +16,7 @@ import pytest
 from agent.helpers import ABC, ITEMS, UNIT, Clock, X, frozen, play, rows
 
 import bayesbandits as bb
-from bayesbandits.agent import container, recipes
+from bayesbandits.agent.storage import container, recipes
 
 SAVED = Path(__file__).with_name("saved")
 
@@ -261,7 +261,7 @@ def test_the_loader_either_refuses_a_fuzzed_file_or_gives_a_whole_agent(path, na
 
 SAVER = """
 import os, sys
-from bayesbandits.agent import container
+from bayesbandits.agent.storage import container
 meta, arrays = container.read(sys.argv[1])
 while True:
     if (pid := os.fork()) == 0:

@@ -9,7 +9,7 @@ from hard_cases import SCHOOLS, SEPARATED, SLOPE_ONLY, centred_schools, slope_by
 from scipy import special, stats
 
 import bayesbandits as bb
-from bayesbandits._jax import float64
+from bayesbandits._backend import float64
 from bayesbandits.diagnostics.predictions import LeftOut
 from bayesbandits.inference import Particles
 

@@ -3,7 +3,7 @@ import pytest
 from evaluation.logged_world import make_log, true_value
 
 import bayesbandits as bb
-from bayesbandits._jax import float64
+from bayesbandits._backend import float64
 from bayesbandits.simulation.runs import Runs
 from bayesbandits.simulation.stage import Stage
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 import bayesbandits as bb
-from bayesbandits.models.data import Rows
+from bayesbandits.data.rows import Rows
 
 MODEL = bb.models.logistic(prior_scale=2.0, intercept=False)
 

@@ -6,8 +6,8 @@ from scipy import special
 from truth import TRUE_PRIORS, logistic_laplace, ridge
 
 import bayesbandits as bb
-from bayesbandits.agent.engine import Engine
-from bayesbandits.models.space import Space
+from bayesbandits.agent.runtime.engine import Engine
+from bayesbandits.data.space import Space
 from bayesbandits.policies.base import Event
 
 ROUNDS = 300

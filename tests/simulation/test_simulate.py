@@ -10,9 +10,9 @@ from scipy import special
 from truth import TRUE_PRIORS
 
 import bayesbandits as bb
-from bayesbandits import _fusion
+from bayesbandits._backend import native
 from bayesbandits.envs.factorisation import factorise
-from bayesbandits.inference.device_history import _append
+from bayesbandits.online.device_history import _append
 
 ENV = bb.envs.synthetic(features=3, actions=6)
 POLICIES = {"CompTS": bb.CompTS(), "Uniform": bb.Uniform()}
@@ -105,7 +105,7 @@ def test_equal_policies_share_their_compilation(result):
 
 
 def test_fusing_changes_no_result(result, monkeypatch):
-    monkeypatch.setattr(_fusion, "MOST_WORK", 0)
+    monkeypatch.setattr(native, "MOST_WORK", 0)
     plain = bb.simulate(ENV, bb.CompTS(history=99_999), 300, 6, seed=1)
     np.testing.assert_allclose(plain.data["regret"][0], result.data["regret"][0])
 
@@ -116,7 +116,7 @@ def test_the_accelerator_path_gives_the_same_results(named, monkeypatch):
     env = bb.envs.classification(x, (x > 0).sum(axis=1), missing=0.3) if named else ENV
     policy = bb.LinTS(history=64, half_life=100) if named else bb.CompTS()
     expected = bb.simulate(env, policy, 300, 6, seed=1).data["regret"]
-    for module in ("_fusion", "inference.memory", "simulation.spread"):
+    for module in ("_backend.native", "online.memory", "simulation.spread"):
         monkeypatch.setattr(f"bayesbandits.{module}.on_cpu", lambda: False)
     appended = _append._cache_size()
     wide = bb.simulate(env, policy, 300, 14, seed=1).data["regret"]

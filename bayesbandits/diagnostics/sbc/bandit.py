@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._fusion import over_runs
-from bayesbandits._jax import as_key, pick, seed_words, to_numpy
+from bayesbandits._backend import as_key, over_runs, pick, seed_words, to_numpy
 from bayesbandits.diagnostics.sbc.fixed import require_fixed_prior
 from bayesbandits.diagnostics.sbc.prior_world import PriorWorld
 from bayesbandits.diagnostics.sbc.ranks import Trials, rank, weighted_draws
 from bayesbandits.envs.overriding import Hidden
-from bayesbandits.inference.learner import Learner
-from bayesbandits.inference.memory import State
+from bayesbandits.online.learner import Learner
+from bayesbandits.online.memory import State
 from bayesbandits.policies.base import Core, Offer, check_policy
 from bayesbandits.simulation.runs import Runs, Stretch
 from bayesbandits.simulation.simulate import check_rounds, plan

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._jax import float64
+from bayesbandits._backend import float64
 from bayesbandits._progress import progress_bar
 from bayesbandits.diagnostics.sbc.bandit import BanditTrials
 from bayesbandits.diagnostics.sbc.fixed import FixedTrials

@@ -9,13 +9,12 @@ import numpy as np
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits._fusion import over_runs
-from bayesbandits._jax import as_key, pick, seed_words, to_numpy
+from bayesbandits._backend import as_key, over_runs, pick, seed_words, to_numpy
+from bayesbandits.data.rows import Data, Rows
 from bayesbandits.diagnostics.sbc.ranks import DRAWS, Trials, rank, weighted_draws
 from bayesbandits.inference.base import Belief
 from bayesbandits.inference.batch import Compiled, batch_belief, prepare
-from bayesbandits.inference.methods import method_for
-from bayesbandits.models.data import Data, Rows
+from bayesbandits.inference.choice import method_for
 from bayesbandits.models.target import Target
 from bayesbandits.simulation.spread import chunks
 

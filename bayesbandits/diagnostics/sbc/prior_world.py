@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits._jax import pick
+from bayesbandits._backend import pick
 from bayesbandits.envs.base import Feedback, Round
 from bayesbandits.envs.overriding import Overriding
-from bayesbandits.inference.learner import Learner
+from bayesbandits.online.learner import Learner
 from bayesbandits.policies.base import Offer
 from bayesbandits.simulation.stage import Stage
 

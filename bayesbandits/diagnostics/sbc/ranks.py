@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits._jax import select
-from bayesbandits.inference.auto import Either
+from bayesbandits._backend import select
 from bayesbandits.inference.base import Belief
-from bayesbandits.inference.particles import Particles
+from bayesbandits.inference.beliefs.particles import Particles
+from bayesbandits.inference.methods.auto import Either
 
 DRAWS = 256
 

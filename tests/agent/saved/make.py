@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import bayesbandits as bb
-from bayesbandits.agent.container import VERSION
+from bayesbandits.agent.storage.container import VERSION
 
 
 def named(rng):

@@ -1,0 +1,36 @@
+"""How the package uses JAX: precision, random keys, pytrees, traces and native routines."""
+
+from bayesbandits._backend.keys import as_key, default_key, seed_words
+from bayesbandits._backend.native import (
+    fused,
+    inline,
+    inline_cpu,
+    on_cpu,
+    once,
+    over_runs,
+    platform,
+)
+from bayesbandits._backend.precision import float64
+from bayesbandits._backend.pytrees import pick, pytree, select, static, to_numpy
+from bayesbandits._backend.traces import Snapshot, compilation_token
+
+__all__ = [
+    "Snapshot",
+    "as_key",
+    "compilation_token",
+    "default_key",
+    "float64",
+    "fused",
+    "inline",
+    "inline_cpu",
+    "on_cpu",
+    "once",
+    "over_runs",
+    "pick",
+    "platform",
+    "pytree",
+    "seed_words",
+    "select",
+    "static",
+    "to_numpy",
+]

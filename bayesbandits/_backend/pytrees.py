@@ -1,0 +1,34 @@
+"""Dataclasses that JAX can carry, and operations on all their leaves."""
+
+from dataclasses import dataclass, field
+from typing import Any, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def static(default: Any = None) -> Any:
+    """A field of a `pytree` class that is part of its structure, not a leaf."""
+    return field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def pytree[T](cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass that JAX can carry through jit, vmap and scan."""
+    return jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
+
+
+def select[T](condition: Any, chosen: T, other: T) -> T:
+    """`jnp.where` over two pytrees of one structure."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def pick[T](tree: T, index: Any) -> T:
+    """Index the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def to_numpy[T](tree: T) -> T:
+    """Bring every leaf to the host, where it keeps its precision outside `float64`."""
+    return jax.tree.map(np.asarray, tree)

@@ -1,0 +1,1 @@
+"""Tables, columns, encoding, action labels, logs and rows: what fit, agents and evaluation read."""

@@ -1,0 +1,1 @@
+"""The forms that an approximate posterior takes, one a file."""

@@ -1,0 +1,1 @@
+"""Learning one model from a stream: its state, its history, and when it is refitted."""

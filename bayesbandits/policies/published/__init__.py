@@ -1,0 +1,1 @@
+"""The papers' own policies, and the parts that only they use."""

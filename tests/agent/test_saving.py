@@ -194,20 +194,6 @@ def test_json_carries_candidates():
     assert learner.posterior().rows.x.tolist() == [[0, 1, 2, 0, 2]]
 
 
-@pytest.mark.parametrize("saved", sorted(SAVED.glob("*.bb")), ids=lambda path: path.stem)
-def test_a_file_of_every_version_loads(saved):
-    expected, agent = json.loads(saved.with_suffix(".json").read_text()), bb.Agent.load(saved)
-    assert agent.stats == expected["stats"]
-    assert agent.predict(**expected["inputs"]).value.tolist() == pytest.approx(
-        expected["value"], abs=0.05
-    )
-    assert agent.observe("pending", reward=1.0) in ("learned", "waiting")
-
-
-def test_the_present_version_has_a_fixture():
-    assert list(SAVED.glob(f"v{container.VERSION}-*.bb"))
-
-
 def mutated(meta, arrays, rng):
     """One random change to a file's contents, of a kind that a checksum does not catch."""
     if rng.random() < 0.5:

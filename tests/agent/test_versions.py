@@ -1,0 +1,50 @@
+"""Files written by every version open whole. `saved/make.py` wrote them and what they held."""
+
+import json
+
+import pytest
+from agent.saved import make
+
+import bayesbandits as bb
+from bayesbandits.agent.storage import container
+
+QUICK = ("named", "candidates", "windows", "uniform")
+FILES = [
+    pytest.param(path, id=path.stem, marks=() if path.stem[3:] in QUICK else pytest.mark.slow)
+    for path in sorted(make.FOLDER.glob("*.bb"))
+]
+
+
+def opened(path):
+    own = {"reward": make.pooled} if "own-model" in path.stem else {}
+    clock = None if path.stem[3:] in ("named", "candidates") else make.clock
+    expected = json.loads(path.with_suffix(".json").read_text())
+    return bb.Agent.load(path, clock=clock, **own), expected
+
+
+@pytest.mark.parametrize("path", FILES)
+def test_a_file_opens_with_its_decisions_and_beliefs(path):
+    agent, expected = opened(path)
+    found = make.record(agent, expected["inputs"])
+    assert found["stats"].items() >= expected["stats"].items()
+    for name in {"actions", "columns"} & expected.keys():
+        assert found[name] == expected[name]
+    if "log" in expected:
+        for row, saved in zip(found["log"], expected["log"], strict=True):
+            assert row.items() >= saved.items()
+    # Predictions are averages of draws, whose noise a later version may lay out differently.
+    for name in {"value", "value_low", "value_high"} & expected.keys():
+        assert found[name] == pytest.approx(expected[name], abs=0.05, rel=0.05)
+    if "value_after_refit" in expected:
+        refitted = agent.refit().predict(**expected["inputs"]).value.tolist()
+        noise = 0.1 if any(method in path.stem for method in ("hmc", "svi", "auto")) else 0
+        assert refitted == pytest.approx(expected["value_after_refit"], abs=0.05 + noise)
+    assert agent.observe("pending", reward=1.0) in ("learned", "waiting")
+    for decision in expected.get("next", ()):
+        agent.observe(decision, taken=decision["action"], reward=1.0)
+        assert agent.log().id.iloc[-1] == decision["id"]
+    assert agent.decide(**expected["inputs"]).action in (agent.actions or range(3))
+
+
+def test_the_present_version_has_a_fixture():
+    assert list(make.FOLDER.glob(f"v{container.VERSION}-*.bb"))

@@ -1,5 +1,6 @@
 """Small posteriors with known answers, on which Laplace fails."""
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -47,3 +48,37 @@ def centred_schools(mu, tau):
 def non_centred_schools(mu, tau):
     z = numpyro.sample("z", dist.Normal(0, 1).expand([8]).to_event(1))
     return numpyro.deterministic("theta", mu + tau * z)
+
+
+def bump(x, y=None):
+    """A peak somewhere from 0 to 10. A climb from the middle often ends on a ripple of noise."""
+    centre = numpyro.sample("centre", dist.Uniform(0, 10))
+    height = numpyro.sample("height", dist.Normal(0, 2))
+    level = numpyro.sample("level", dist.Normal(0, 2))
+    noise = numpyro.sample("noise", dist.HalfNormal(1))
+    mean = level + height * jnp.exp(-((x[:, 0] - centre) ** 2) / 2)
+    numpyro.sample("y", dist.Normal(mean, noise), obs=y)
+
+
+def bump_rows(seed):
+    """300 rows that peak at 8.5."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, 300)
+    return x[:, None], 1.5 * np.exp(-((x - 8.5) ** 2) / 2) + rng.normal(0, 0.7, 300)
+
+
+def two_roots(x, y=None):
+    """Rows at x = 0 leave a low, wide mode at −1.5 and a tall, narrow one at 0.5."""
+    root = numpyro.sample("root", dist.Normal(0, 1.2))
+    mean = jnp.where(root < 0, -root / 1.5, root**3 * 8) + x[:, 0] * root
+    numpyro.sample("y", dist.Normal(mean, 0.5), obs=y)
+
+
+TWO_ROOTS = np.zeros((25, 1)), np.ones(25)
+
+
+def root_by_quadrature():
+    """The chance that the root is negative."""
+    grid = np.linspace(-6, 6, 24_001)
+    mean = np.where(grid < 0, -grid / 1.5, grid**3 * 8)
+    return special.softmax(-50 * (mean - 1) ** 2 - grid**2 / 2.88)[grid < 0].sum()

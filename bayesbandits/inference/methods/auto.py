@@ -15,12 +15,15 @@ from bayesbandits.inference.beliefs.gaussian import Gaussian
 from bayesbandits.inference.beliefs.particles import Particles
 from bayesbandits.inference.importance import MOST_KHAT, Errors, Limits, weigh
 from bayesbandits.inference.methods.hmc import HMC
-from bayesbandits.inference.methods.laplace import Laplace
+from bayesbandits.inference.methods.laplace import Laplace, warm_start
+from bayesbandits.inference.modes import Modes, search
 from bayesbandits.models.target import Target
 
 # A refit keeps Laplace within the limits of `bb.diagnose`. One batch fit can afford to ask more.
 ONLINE_DRAWS, ONLINE_LIMITS = 1024, Limits()
 BATCH_DRAWS, BATCH_LIMITS = 4096, Limits(shift=0.2, ratio=1.15)
+ONLINE_PATIENCE = 3  # of the search for modes, which every refit continues
+MOST_ELSEWHERE = 0.01  # the share of the mass that Laplace may leave in other modes
 NOTABLE_DIVERGING = 0.01  # the share of divergent transitions that `explain` mentions
 
 # info["reason"] is a position in this table.
@@ -32,8 +35,9 @@ REASONS = (
     "Auto chose HMC: importance weighting moves a mean of Laplace by {shift:.2f} sd",
     "Auto chose HMC: importance weighting changes an sd of Laplace by a factor of {sd_factor:.2f}",
     f"Auto chose HMC: the k-hat of Laplace is {{khat:.2f}}, above {MOST_KHAT}",
+    "Auto chose HMC: the posterior has several modes, and Laplace covers only one",
 )
-ACCEPTED, NO_DATA, NO_MODE, SHIFTED, MISSCALED, UNSTABLE = range(len(REASONS))
+ACCEPTED, NO_DATA, NO_MODE, SHIFTED, MISSCALED, UNSTABLE, SEVERAL_MODES = range(len(REASONS))
 
 
 @pytree
@@ -86,11 +90,11 @@ class Either(Belief):
 class Auto:
     """The closed form if the model has one; else Laplace where it passes a check; else HMC.
 
-    The check weighs draws from Laplace by the true posterior. Laplace is dropped if Newton's
-    method found no mode, if k-hat is above 0.7, or if the weights move a mean by over 0.5 sd or an
-    sd by over a factor of 1.33; in `bb.fit`, by over 0.2 sd or 1.15. A policy checks each block
-    at each refit, so it returns to Laplace once the data allow. A second mode far from the
-    first goes unseen.
+    It searches for modes from dispersed starts, and weighs draws from Laplace at the heaviest by
+    the true posterior. Laplace is dropped if there is no mode, if others hold over 1% of the mass,
+    if k-hat is above 0.7, or if the weights move a mean by over 0.5 sd or an sd by over a factor of
+    1.33; in `bb.fit`, by over 0.2 sd or 1.15. A policy checks each block at each refit, so it
+    returns to Laplace once the data allow.
 
     `posterior.explanation` says what was chosen and why, from `posterior.info`.
 
@@ -117,8 +121,8 @@ class Auto:
     def refit(self, target: Target, data: Data, belief: Either, key: Array) -> Either:
         """Check Laplace, and move the persistent chains only if it fails."""
         check_key, start_key, key = jax.random.split(key, 3)
-        gaussian = Laplace().refit(target, data, belief, key)
-        info = _check(target, data, gaussian, check_key, ONLINE_DRAWS, ONLINE_LIMITS)
+        modes = search(target, data, key, warm_start(target, belief), ONLINE_PATIENCE)
+        info = _check(target, data, modes, check_key, ONLINE_DRAWS, ONLINE_LIMITS)
 
         def escalate() -> Particles:
             # Chains that have stood idle start from the Gaussian that served in their place.
@@ -127,16 +131,16 @@ class Auto:
             start = select(belief.info["escalated"], belief.particles, fresh)
             return self.hmc.refit(target, data, start, key)
 
-        return Either(gaussian, _only_if(info["escalated"], escalate, belief.particles), info)
+        return Either(modes.heaviest, _only_if(info["escalated"], escalate, belief.particles), info)
 
     def fit(self, target: Target, data: Data, key: Array) -> Either:
         """Check Laplace, and run whole NUTS chains only if it fails."""
         check_key, key = jax.random.split(key)
-        gaussian = Laplace().refit(target, data, Laplace().init(target, key), key)
-        info = _check(target, data, gaussian, check_key, BATCH_DRAWS, BATCH_LIMITS)
-        escalate = jax.jit(lambda: self.hmc.fit(target, data, key), inline=True)  # traced once
+        modes = search(target, data, jax.random.fold_in(key, 0))
+        info = _check(target, data, modes, check_key, BATCH_DRAWS, BATCH_LIMITS)
+        escalate = jax.jit(lambda: self.hmc.sample(target, data, modes, key), inline=True)
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(escalate))
-        return Either(gaussian, _only_if(info["escalated"], escalate, blank), info)
+        return Either(modes.heaviest, _only_if(info["escalated"], escalate, blank), info)
 
     def explain(self, info: Mapping[str, Any]) -> str:
         """What the last refit chose and why, in words."""
@@ -153,16 +157,21 @@ def _only_if(needed: Array, compute: Callable[[], Particles], idle: Particles) -
 
 
 def _check(
-    target: Target, data: Data, gaussian: Gaussian, key: Array, count: int, limits: Limits
+    target: Target, data: Data, modes: Modes, key: Array, count: int, limits: Limits
 ) -> dict[str, Array]:
-    weighted = weigh(target, data, gaussian, jax.random.normal(key, (count, target.size)))
+    weighted = weigh(target, data, modes.heaviest, jax.random.normal(key, (count, target.size)))
     errors = Errors.between(weighted.z, weighted.z, weighted.weights)
     shift, factor = jnp.abs(errors.shift).max(), jnp.maximum(errors.ratio, 1 / errors.ratio).max()
-    converged = gaussian.info["converged"]
-    # Under unstable weights the sizes of the errors mean little, so that reason comes first.
-    faults = [~converged, weighted.is_unstable, ~(shift <= limits.shift), ~(factor <= limits.ratio)]
-    reason = jnp.select(faults, [NO_MODE, UNSTABLE, SHIFTED, MISSCALED], ACCEPTED)
-    return _record(reason, converged, weighted.khat, shift, factor)
+    # Under unstable weights the sizes of the errors mean little, so those reasons come last.
+    faults = {
+        NO_MODE: ~modes.converged,
+        SEVERAL_MODES: modes.elsewhere > MOST_ELSEWHERE,
+        UNSTABLE: weighted.is_unstable,
+        SHIFTED: ~(shift <= limits.shift),
+        MISSCALED: ~(factor <= limits.ratio),
+    }
+    reason = jnp.select(list(faults.values()), list(faults), ACCEPTED)
+    return _record(reason, modes.converged, weighted.khat, shift, factor)
 
 
 def _record(reason: Any, converged: Any, khat: Any, shift: Any, factor: Any) -> dict[str, Array]:

@@ -4,6 +4,7 @@ Both run in coordinates u, with z = mean + factor·u from the Laplace approximat
 has about unit scale there however far it has narrowed, so one step size keeps working.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,9 +17,11 @@ from numpyro.infer.hmc import hmc
 from bayesbandits import _checks
 from bayesbandits._backend import on_cpu, pick, select
 from bayesbandits.data.rows import Data
+from bayesbandits.inference import nuts
 from bayesbandits.inference.beliefs.gaussian import Gaussian
 from bayesbandits.inference.beliefs.particles import Particles
 from bayesbandits.inference.methods.laplace import Laplace
+from bayesbandits.inference.modes import Modes, search
 from bayesbandits.models.target import Target
 
 ONLINE_ACCEPTANCE = 0.8
@@ -112,27 +115,23 @@ class HMC:
         )
 
     def fit(self, target: Target, data: Data, key: Array) -> Particles:
-        """Run NUTS chains, one after another, with NumPyro's windowed adaptation."""
-        data = target.compressed(data)
-        prior = Gaussian.from_prior(target)
-        unit = Gaussian(prior.mean, jnp.minimum(prior.factor, 1.0))
-        frame = _frame(Laplace().refit(target, data, prior, key), unit)
-        init, kernel = hmc(_potential(target, data, frame), algo="NUTS")
+        """Search for the posterior's modes, then run NUTS chains that visit each by its mass."""
+        search_key, key = jax.random.split(key)
+        return self.sample(target, data, search(target, data, search_key), key)
 
-        def step(state: Any, _: None) -> tuple[Any, tuple[Array, ...]]:
-            state = kernel(state)
-            return state, (state.z, state.diverging, state.energy)
-
-        def chain(key: Array) -> tuple[Array, ...]:
-            start_key, key = jax.random.split(key)
-            u = jax.random.uniform(start_key, (target.size,), minval=-2, maxval=2)
-            state = init(u, self.warmup, target_accept_prob=self.target_accept, rng_key=key)
-            _, trace = jax.lax.scan(step, state, length=self.warmup + self.draws)
-            return tuple(values[self.warmup :] for values in trace)
-
-        u, diverging, energy = jax.lax.map(chain, jax.random.split(key, self.chains))
-        z = jax.vmap(frame.draw)(u.reshape(-1, target.size))
+    def sample(self, target: Target, data: Data, modes: Modes, key: Array) -> Particles:
+        """`fit`, given the modes."""
+        run = functools.partial(nuts.chain, target, target.compressed(data), modes, self._settings)
+        places = (jnp.arange(self.chains) + 0.5) / self.chains
+        homes = jnp.searchsorted(jnp.cumsum(modes.shares)[:-1], places, method="compare_all")
+        keys = jax.random.split(key, self.chains)
+        z, diverging, energy = jax.lax.map(lambda each: run(*each), (homes, keys))
+        z = z.reshape(-1, target.size)
         return Particles.of(z, self.chains, diverging=diverging, energy=energy)
+
+    @property
+    def _settings(self) -> nuts.Settings:
+        return nuts.Settings(self.warmup, self.draws, self.target_accept)
 
 
 def _without_stragglers(states: Any, size: int) -> Any:

@@ -1,110 +1,73 @@
-"""The four estimators of a policy's value, and the checks of whether a log can support them."""
+"""The four estimators of a policy's value."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandits.evaluation.completion import FOLDS, Completed
-from bayesbandits.evaluation.regression import Ridge, design
+from bayesbandits.estimation.completion import FOLDS, Completed
+from bayesbandits.estimation.estimate import Estimate
+from bayesbandits.estimation.regression import Ridge, design
+from bayesbandits.estimation.sample import Sample
 from bayesbandits.evaluation.targets import Proposals
 
 ESTIMATORS = ("doubly_robust", "snips", "ips", "direct")
-LEAST_EFFECTIVE_ROWS = 50
-RARELY_SEEN, MOST_RARELY_SEEN = 0.05, 0.02  # a chance, and the share of rounds that may have less
 
 
-class Estimate(NamedTuple):
-    """A value, and each row's influence (n,): the estimate's error is about their mean."""
+class Scores(NamedTuple):
+    """A target's value by each estimator.
 
-    value: float
-    influence: np.ndarray
-
-    @classmethod
-    def mean_of(cls, terms: np.ndarray) -> "Estimate":
-        """The plain average."""
-        return cls(float(terms.mean()), terms - terms.mean())
-
-    @property
-    def standard_error(self) -> float:
-        """From the spread of the influences."""
-        return float(self.influence.std(ddof=1) / len(self.influence) ** 0.5)
-
-    @property
-    def support(self) -> float:
-        """How many rows the standard error in effect rests on: (Σ ψ²)² / Σ ψ⁴."""
-        return effective_size((self.influence / (np.abs(self.influence).max() or 1)) ** 2)
-
-
-def effective_size(weights: np.ndarray) -> float:
-    """Kish's (Σ w)² / Σ w²."""
-    return float(weights.sum() ** 2 / (weights @ weights or 1))
-
-
-def estimates(
-    target: Proposals,
-    x: np.ndarray,
-    group: np.ndarray,
-    rewards: Completed,
-    weight: np.ndarray | None,
-) -> dict[str, Estimate]:
-    """All estimates by name; only "direct" if there are no importance weights (n,).
-
-    Args:
-        x: The features (n, d) of the logged proposals.
-        group: Their columns (n,) in `target.shares`.
+    Attributes:
+        pull: (n,) how much each decision's reward counts, relative to its share of the log.
     """
-    y, n_groups = rewards.unbiased, target.shares.shape[1]
-    x, center, scale = design(x)
-    wanted = np.column_stack([np.ones(len(y)), (target.x - center) / scale])
-    predicted, residual = np.empty(len(y)), np.empty(len(y))
+
+    estimates: dict[str, Estimate]
+    pull: np.ndarray
+
+
+def score(target: Proposals, sample: Sample, rewards: Completed, names: Collection[str]) -> Scores:
+    """The estimates called `names`. All but "direct" need the target's importance weights."""
+    y, sampling, n_groups = rewards.unbiased, sample.sampling, target.shares.shape[1]
+    group = np.zeros(len(y), int) if sample.actions is None else sample.proposed
+    share = sampling.weight / sampling.weight.sum()
+    slot = np.zeros(len(y), int) if sample.slates is None else sample.slates.slot[sample.rows]
+    slots = slot[:, None] == np.arange(1, slot.max() + 1)
+    x, center, scale = design(np.hstack([sample.features(), slots]))
+    wanted = np.column_stack([np.ones(len(y)), (np.hstack([target.x, slots]) - center) / scale])
+    predicted, fitted = np.empty(len(y)), np.empty(len(y))
     for held in (rewards.fold == k for k in range(FOLDS)):
-        model = Ridge(x[~held], y[~held], group[~held], n_groups)
+        model = Ridge(x[~held], y[~held], group[~held], n_groups, share[~held])
         predicted[held] = np.sum(target.shares[held] @ model.weights * wanted[held], axis=1)
-        residual[held] = y[held] - model.predict(x[held], group[held])
-    # The direct estimate is linear in the rewards, through the fit; that is most of its error.
-    leverage = Ridge(x, y, group, n_groups).leverage(target.shares.T @ wanted)
-    value = float(predicted.mean())
-    found = {"direct": Estimate(value, predicted - value + leverage * residual)}
-    if weight is not None:
-        found["doubly_robust"] = Estimate.mean_of(predicted + weight * residual)
-        found["ips"] = Estimate.mean_of(weight * y)
-        share = weight / (weight.mean() or np.nan)
-        value = float(np.mean(share * y))
-        found["snips"] = Estimate(value, share * (y - value))
-    return found
+        fitted[held] = model.predict(x[held], group[held])
+    reach = np.ones(len(y))
+    if target.earlier is not None:
+        predicted, reach = _after_own_slots(predicted, target.earlier, slot, share)
+
+    found, pull = {}, target.importance
+    if "direct" in names:
+        # This estimate is linear in the rewards, through the fit; that is most of its error.
+        query = target.shares.T @ (wanted * (share * reach)[:, None])
+        leverage, value = Ridge(x, y, group, n_groups, share).leverage(query), share @ predicted
+        influence = share * (predicted - value) + leverage * (y - fitted)
+        found["direct"] = sampling.estimate(value, influence)
+        pull = leverage / share if pull is None else pull
+    if (weight := target.importance) is not None:
+        found["doubly_robust"] = sampling.mean(predicted + weight * (y - fitted))
+        found["ips"], found["snips"] = sampling.mean(weight * y), sampling.mean(y, among=weight)
+    assert pull is not None
+    return Scores({name: found[name] for name in names}, pull)
 
 
-def weight_problem(weight: np.ndarray) -> str | None:
-    """Why these importance weights cannot be right or complete, if they cannot.
+def _after_own_slots(
+    predicted: np.ndarray, earlier: np.ndarray, slot: np.ndarray, share: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Predictions for each slot as if the target had filled those before it, and their weights.
 
-    Their mean is, in expectation, the share of the target's proposals that the logging policy
-    could also have made. So it is 1 if the two overlap.
+    The target is asked what it would add to the *logged* slots. Those it would not have chosen
+    count for nothing, and the rest for more, about each slot's mean so as to add little noise.
     """
-    mean = Estimate.mean_of(weight)
-    if abs(mean.value - 1) <= max(4 * mean.standard_error, 0.01):
-        return None
-    if mean.value > 1:
-        return f"The weights average {mean.value:.2f}, not 1: the propensities are too small."
-    return (
-        f"The weights average {mean.value:.2f}, not 1: the log all but lacks some of the proposals "
-        "in question, or its propensities are too large. Log with Agent(propensity_floor=...)."
-    )
-
-
-def problems(target: Proposals, rewards: Completed, weight: np.ndarray | None) -> list[str]:
-    """The reasons not to trust the estimates."""
-    # Without propensities, only agreement with the log can be counted.
-    agreement = target.logged if weight is None else weight
-    found = [] if weight is None else [weight_problem(weight)]
-    if (size := effective_size(agreement * rewards.seen)) < LEAST_EFFECTIVE_ROWS:
-        found.append(
-            f"Only {size:.0f} rewards in effect bear on the target; at least "
-            f"{LEAST_EFFECTIVE_ROWS} are needed. Log more decisions, or explore more."
-        )
-    unseen = agreement @ (rewards.chance < RARELY_SEEN) / (agreement.sum() or 1)
-    if unseen > MOST_RARELY_SEEN:
-        found.append(
-            f"{unseen:.0%} of the target's rounds are of a kind whose rewards are hardly ever "
-            "seen, so their worth is a guess. If a blank there means 0, fill it in."
-        )
-    return [problem for problem in found if problem]
+    with np.errstate(all="ignore"):
+        totals = np.bincount(slot, share * earlier)
+        reach = earlier * (np.bincount(slot, share) / totals)[slot]
+        mean = (np.bincount(slot, share * earlier * predicted) / totals)[slot]
+    return mean + reach * (predicted - mean), reach

@@ -1,28 +1,23 @@
 """`bb.evaluate`: what an agent, a policy or a fixed rule would have earned in a log."""
 
-import hashlib
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent import fitting
-from bayesbandits.agent.agent import Agent, inspecting
-from bayesbandits.agent.settings import Settings
-from bayesbandits.data.logs import Events, read_log
-from bayesbandits.evaluation import estimators as formulas
-from bayesbandits.evaluation import reading, targets
-from bayesbandits.evaluation.completion import complete
-from bayesbandits.evaluation.estimators import ESTIMATORS, Estimate
+from bayesbandits.agent.agent import Agent
+from bayesbandits.data.tables import column_name
+from bayesbandits.estimation.reading import Reading, check_name
+from bayesbandits.estimation.sample import Sample
+from bayesbandits.evaluation import targets
+from bayesbandits.evaluation.agents import inspected
+from bayesbandits.evaluation.estimators import ESTIMATORS
 from bayesbandits.evaluation.result import Evaluation
-from bayesbandits.evaluation.targets import Proposals
+from bayesbandits.evaluation.scoring import evaluation, with_segments
 from bayesbandits.policies.base import Policy, check_policy
 from bayesbandits.policies.uniform import Uniform
-
-LEAST_SUPPORT = 3  # rows behind a standard error
 
 
 def evaluate(
@@ -31,6 +26,10 @@ def evaluate(
     *,
     propensity: str | float = "propensity",
     estimators: Sequence[str] = ESTIMATORS,
+    default_reward: float | None = None,
+    weight: str | None = None,
+    cluster: str | None = None,
+    by: str | None = None,
     skip: float | None = None,
     actions: Any = None,
     categorical: Any = None,
@@ -51,10 +50,16 @@ def evaluate(
             A policy, which learns from the rows skipped and is scored on the rest.
             A fixed rule: one action, an action for each row, or probabilities (n, K) whose
             columns are named, or follow `actions`, the sorted labels or each row's candidates.
+            For a log of slates, also a list with an action for each slot.
         log: A table of decisions, oldest first, as `Agent.fit` takes it.
         propensity: The column of the logged proposals' probabilities, or one number for all.
         estimators: Some of "doubly_robust", "snips", "ips" and "direct". Only the last does
             without propensities.
+        default_reward: What a blank reward means, such as 0 where only purchases are reported.
+            None: an agent's own default, and otherwise that it is missing. NaN says the latter.
+        weight: The column that says how many decisions each row stands for.
+        cluster: The column of users, or whatever else recurs and makes its rows alike.
+        by: A column, known before deciding, for each of whose values to give an estimate too.
         skip: The share of the oldest rows not to score. None: half for a policy that learns,
             and otherwise none.
         actions: The named actions. None: those that the log proposes, unless it has candidates.
@@ -63,9 +68,13 @@ def evaluate(
         assume_complied: Likewise. Only a policy that learns needs a column of actions taken.
         seed: The seed of the folds and of the target's draws.
         columns: What the log's columns are called, as in `Agent.fit`: `context`, `proposed`,
-            `taken`, `reward`, `id`, `candidates`, `candidate` and `features`.
+            `taken`, `reward`, `reason`, `id`, `candidates`, `candidate` and `features`.
+
+    Example:
+        >>> log = {"proposed": ["a", "b"] * 100, "reward": [1, 0, 0, 0] * 50}
+        >>> round(bb.evaluate("a", log, propensity=0.5).value, 2)
+        0.5
     """
-    reading.check_columns(columns)
     seed, names = _checks.count("seed", seed, least=0), _check_estimators(estimators)
     if isinstance(target, type):
         check_policy("target", target)
@@ -75,35 +84,38 @@ def evaluate(
     skip = (0.5 if learns else 0.0) if skip is None else _checks.finite("skip", skip)
     if not 0 <= skip < 1:
         raise ValueError(f"skip must be a share from 0 to below 1, got {skip!r}.")
-    options = {"categorical": categorical, "allow_missing": allow_missing}
+    _check_by(by, columns)
+    options = categorical, allow_missing, assume_complied or not learns
+    reading = Reading(columns, actions, *options, default_reward, weight, cluster)
 
-    if isinstance(target, Agent):
-        if actions is not None or categorical is not None or allow_missing is not False:
-            raise ValueError("An agent has its own actions, categorical and allow_missing.")
-        events, rows, proposed = _ask_agent(target, log, skip, seed, columns, fresh=False)
-    else:
-        settings = Settings(assume_complied=assume_complied or not learns, **options)
-        events, named = reading.read(log, actions, settings, columns)
-        rows = _scored(events, skip)
-        if learns:
-            labels = None if named is None else named.labels
-            agent = Agent(target, labels, seed=seed, assume_complied=assume_complied, **options)
-            if rows[0]:
-                agent.fit(dict(events.table.take(np.arange(rows[0])).sources), **columns)
-            events, rows, proposed = _ask_agent(agent, log, skip, seed, columns, fresh=True)
-        elif isinstance(target, Uniform):
-            proposed = targets.proposals(targets.uniform_chooser, events, named, rows)
-        else:
-            choose = targets.fixed_chooser(target, events, named)
-            proposed = targets.proposals(choose, events, named, rows)
-
-    weight = None
-    if names != ["direct"]:
+    def ask(choose: targets.Chooser, sample: Sample) -> targets.Proposals:
         needs = (
             "Without them IPS, SNIPS and doubly robust cannot be had, only estimators=['direct']."
         )
-        weight = proposed.logged / reading.propensities(events, propensity, needs)[rows]
-    result = _estimate(events, rows, proposed, weight, names, seed)
+        chances = None if names == ["direct"] else sample.propensities(propensity, needs)
+        return targets.proposals(choose, sample, chances)
+
+    if learns:
+        target = _trained(target, reading, log, skip, seed)
+    elif isinstance(target, Agent) and (
+        actions is not None or categorical is not None or allow_missing is not False
+    ):
+        raise ValueError("An agent has its own actions, categorical and allow_missing.")
+    if isinstance(target, Agent):
+        with inspected(target) as agent:
+            sample = _scored(reading.sample(log, agent.habits), skip)
+            if not learns:
+                _refuse_learned(agent.learned(sample.events)[sample.rows])
+            proposed = ask(agent.chooser(sample.events, seed), sample)
+    else:
+        sample = _scored(reading.sample(log), skip)
+        is_uniform = isinstance(target, Uniform)
+        choose = targets.uniform_chooser if is_uniform else targets.fixed_chooser(target, sample)
+        proposed = ask(choose, sample)
+
+    result = evaluation(proposed, sample, names, seed, reading.blanks_are_missing)
+    if by is not None:
+        result = with_segments(result, by, proposed, sample, seed, reading.blanks_are_missing)
     if not result.ok:
         warnings.warn(f"Do not trust this evaluation. {' '.join(result.problems)}", stacklevel=2)
     return result
@@ -116,54 +128,58 @@ def _check_estimators(names: Any) -> list[str]:
     return names
 
 
-def _scored(events: Events, skip: float) -> np.ndarray:
-    if not len(events):
-        raise ValueError("log has no decisions.")
-    return np.arange(int(skip * len(events)), len(events))
-
-
-def _ask_agent(
-    agent: Agent, log: Any, skip: float, seed: int, columns: dict[str, Any], *, fresh: bool
-) -> tuple[Events, np.ndarray, Proposals]:
-    """The log as the agent reads it, the rows to score, and what it would propose there."""
-    with inspecting(agent) as state:
-        events = read_log(log, state.encoder, state.actions, assume_complied=True, **columns)
-        rows = _scored(events, skip)
-        if not fresh and (learned := fitting.learned_rows(state, events)[rows].sum()):
-            raise ValueError(
-                f"The agent has learned from {learned:,} of the {len(rows):,} decisions to score, "
-                "which would flatter it. Pass later decisions, or a copy of the agent from "
-                "before these, or agent.policy, which is trained on half and scored on the rest."
-            )
-        choose = targets.agent_chooser(state, events, seed)
-        settled = replace(events, reward=fitting.settled_rewards(state, events, state.now())[0])
-        return settled, rows, targets.proposals(choose, events, state.actions, rows)
-
-
-def _estimate(
-    events: Events,
-    rows: np.ndarray,
-    proposed: Proposals,
-    weight: np.ndarray | None,
-    names: list[str],
-    seed: int,
-) -> Evaluation:
-    rewards = complete(events, rows, seed)
-    group = events.proposed[rows] if events.offers is None else np.zeros(len(rows), int)
-    found = formulas.estimates(proposed, events.features(rows), group, rewards, weight)
-    problems = formulas.problems(proposed, rewards, weight)
-    if found.get("snips", found["direct"]).support < LEAST_SUPPORT and not problems:
-        problems.append(
-            f"Fewer than {LEAST_SUPPORT} rows in effect decide the intervals, as when rewards "
-            "are very rare or weights very uneven. Log more decisions."
+def _check_by(by: Any, columns: dict[str, Any]) -> None:
+    check_name("by", by)
+    roles = [columns.get(role, role) for role in ("proposed", "taken", "reward", "reason")]
+    if by is not None and by in (*roles, "complied", "propensity", "status"):
+        raise ValueError(
+            f"by={by!r} is not known before deciding, so another policy would have put other "
+            "rounds in each group. Use a column of the context, or bb.audit for overrides."
         )
-    return Evaluation(
-        {name: found[name] for name in names},
-        Estimate.mean_of(rewards.unbiased),
-        len(rows),
-        float(1 - rewards.seen.mean()),
-        np.nan if weight is None else formulas.effective_size(weight * rewards.seen),
-        np.nan if weight is None else float(weight.mean()),
-        tuple(problems),
-        hashlib.sha256(rows.tobytes() + np.nan_to_num(events.reward).tobytes()).digest(),
+
+
+def _scored(sample: Sample, skip: float) -> Sample:
+    """The newest decisions, less a slate that the start of the log or of that part cuts in two."""
+    if skip:
+        sample = sample.take(np.arange(int(skip * len(sample)), len(sample)))
+    if not len(sample):
+        raise ValueError("log has no decisions whose reward window has closed.")
+    if sample.slates is None:
+        return sample
+    whole = sample.slates.are_whole(sample.rows)
+    if (broken := len(np.unique(sample.slates.slate[sample.rows[~whole]]))) > 1:
+        raise ValueError(
+            f"{broken:,} slates of log lack a slot or have one twice. Keep or drop slates whole, "
+            "with their rows together and blanks for missing rewards."
+        )
+    return sample.take(whole)
+
+
+def _trained(policy: Policy, reading: Reading, log: Any, skip: float, seed: int) -> Agent:
+    """A new agent that has learned the oldest decisions, read as the rest will be."""
+    sample = reading.sample(log)
+    agent = Agent(
+        policy,
+        None if sample.actions is None else sample.actions.labels,
+        seed=seed,
+        categorical=reading.categorical,
+        allow_missing=reading.allow_missing,
+        assume_complied=reading.assume_complied,
     )
+    if len(old := sample.take(np.arange(int(skip * len(sample))))):
+        columns = {**reading.columns, "context": old.events.encoder.context.names}
+        table = dict(old.events.table.take(old.rows).sources)
+        table[column_name(columns.get("reward", "reward"))] = old.reward
+        if reading.weight is not None:
+            columns["weight"], table[reading.weight] = reading.weight, old.sampling.weight
+        agent.fit(table, **columns)
+    return agent
+
+
+def _refuse_learned(learned: np.ndarray) -> None:
+    if learned.any():
+        raise ValueError(
+            f"The agent has learned from {learned.sum():,} of the {len(learned):,} decisions to "
+            "score, which would flatter it. Pass later decisions, or a copy of the agent from "
+            "before these, or agent.policy, which is trained on half and scored on the rest."
+        )

@@ -9,12 +9,11 @@ import numpy as np
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits.agent.settings import Settings
 from bayesbandits.data.actions import IS_UNKNOWN
 from bayesbandits.envs.base import Feedback, Round
-from bayesbandits.evaluation import reading
-from bayesbandits.evaluation.completion import complete
-from bayesbandits.evaluation.estimators import weight_problem
+from bayesbandits.estimation.completion import complete_rewards
+from bayesbandits.estimation.overlap import weight_problem
+from bayesbandits.estimation.reading import Reading
 
 LEAST_KEPT = 10  # rounds that a run may expect to keep
 
@@ -72,6 +71,7 @@ def replay(
     categorical: Any = None,
     allow_missing: Any = False,
     assume_complied: bool = False,
+    default_reward: float | None = None,
     **columns: Any,
 ) -> Replay:
     """Let policies learn from a randomised log as they would have live, by rejection sampling.
@@ -88,26 +88,30 @@ def replay(
 
     The other arguments are those of `bb.evaluate`.
     """
-    reading.check_columns(columns)
-    settings = Settings(categorical, allow_missing, assume_complied=assume_complied)
-    events, named = reading.read(log, actions, settings, columns)
-    rows = np.flatnonzero(events.taken != IS_UNKNOWN)
-    rewards = complete(events, rows, seed=0)
-    chance = reading.propensities(events, propensity, "Replay needs them.")[rows]
-    if named is not None:
-        x, allowed = events.features(rows), reading.allowed_actions(events, named)[rows]
+    reading = Reading(columns, actions, categorical, allow_missing, assume_complied, default_reward)
+    sample = reading.sample(log)
+    if sample.slates is not None:
+        raise ValueError(
+            "log holds slates, and a replay proposes one action a round. Keep the first slot of "
+            "each slate, or score whole slates with bb.evaluate."
+        )
+    sample = sample.take(sample.taken != IS_UNKNOWN)
+    events, rows, rewards = sample.events, sample.rows, complete_rewards(sample, seed=0)
+    chance = sample.propensities(propensity, "Replay needs them.")
+    if sample.actions is not None:
+        x, allowed = sample.features(), sample.allowed()
     else:
         assert events.offers is not None
         size = 32 * len(rows) * np.diff(events.offers.starts).max() * len(events.encoder.terms)
         _checks.fits_in_memory("Replaying this log", size, "Use fewer decisions or features.")
         x, allowed = events.candidates(rows)
-    if problem := weight_problem(1 / (allowed.sum(axis=1) * chance)):
+    if problem := weight_problem(1 / (allowed.sum(axis=1) * chance), sample.sampling):
         raise ValueError(f"Replay needs a log that could propose every allowed action. {problem}")
     if (expected := chance.min() * len(rows)) < LEAST_KEPT:
         raise ValueError(
             f"The least propensity is {chance.min():.2g}, so a replay would keep about "
             f"{expected:.2g} of {len(rows):,} decisions. Use bb.evaluate, or a more even log."
         )
-    outcome = events.proposed[rows], np.maximum(events.taken[rows], -1), rewards.filled
+    outcome = sample.proposed, np.maximum(sample.taken, -1), rewards.filled
     logged = Logged(x, allowed, *outcome, rewards.seen, chance.min() / chance)
     return Replay(logged, events.encoder.names, float(expected), bool(shuffle))

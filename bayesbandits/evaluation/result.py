@@ -1,15 +1,43 @@
 """The result of an off-policy evaluation."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.evaluation.estimators import Estimate
+from bayesbandits.estimation.estimate import Estimate, Sampling
+from bayesbandits.evaluation.sensitivity import Sensitivity
 
 if TYPE_CHECKING:
     import pandas
+
+
+class Scored(NamedTuple):
+    """The decisions behind an evaluation: their rows, rewards and `Scores.pull`, each (n,)."""
+
+    rows: np.ndarray
+    reward: np.ndarray
+    sampling: Sampling
+    pull: np.ndarray
+
+    def require_same(self, other: "Scored") -> None:
+        """Refuse to compare with an evaluation that read anything another way."""
+        both = ~np.isnan(self.reward + other.reward) if len(self.rows) == len(other.rows) else []
+        if not np.array_equal(self.rows, other.rows) or (self.reward != other.reward)[both].any():
+            raise ValueError(
+                "baseline was scored on other decisions or rewards. Use the same log, skip= and "
+                "default_reward=, and drop decisions whose reward window is still open."
+            )
+        if not np.array_equal(self.reward, other.reward, equal_nan=True):
+            raise ValueError(
+                "One side of this comparison filled in blank rewards, as an agent with a default "
+                "reward does, and the other took them for missing. Pass the same default_reward= "
+                "to both."
+            )
+        for name, mine, theirs in zip(("weight", "cluster"), self.sampling, other.sampling):  # noqa: B905
+            if not np.array_equal(mine, theirs):  # type: ignore[arg-type]
+                raise ValueError(f"baseline was scored with another {name}=. Pass the same one.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +52,11 @@ class Evaluation:
         effective_sample_size: (Σ w)² / Σ w² over those with one; NaN without propensities.
         overlap: The mean importance weight w: about the share of the target's proposals that the
             logging policy could have made, so near 1 if all is well; NaN without propensities.
-        problems: The reasons not to trust the estimates.
+        problems: The reasons not to trust the estimates, those of the segments included.
+        still_open: How many recent decisions were left out because their rewards may yet come.
+        slots: The most slots that a slate has. Each slot counts as a decision.
+        by: The column that the log was split by, if any.
+        segments: An evaluation for each of its values.
     """
 
     estimates: dict[str, Estimate]
@@ -34,7 +66,11 @@ class Evaluation:
     effective_sample_size: float
     overlap: float
     problems: tuple[str, ...]
-    _rows: bytes  # a digest of the decisions scored
+    _scored: Scored
+    still_open: int = 0
+    slots: int = 1
+    by: str | None = None
+    segments: dict[Any, "Evaluation"] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -47,54 +83,77 @@ class Evaluation:
         return next(iter(self.estimates.values())).value
 
     def summary(
-        self, baseline: "Evaluation | str | None" = None, interval: float = 0.95
+        self,
+        baseline: "Evaluation | str | None" = None,
+        interval: float = 0.95,
+        *,
+        anytime: bool = False,
     ) -> "pandas.DataFrame":
-        """A row for each estimator: value, se, and the interval from low to high.
+        """A row for each estimator, or segment and estimator: value, se, and low to high.
 
-        The interval is Student's, with fewer degrees of freedom where few rows decide its width.
+        The interval reaches further on the side of a heavy tail.
 
         Args:
             baseline: "logged", or another target's evaluation on the same decisions, to subtract
                 row by row. That is mostly far more precise than comparing two intervals.
             interval: The confidence level.
+            anytime: Give wider intervals that hold however often you look as the log grows.
         """
         import pandas
-        from scipy import special
 
-        level, rows = (1 + _checks.fraction("interval", interval)) / 2, {}
-        for name, estimate in self.estimates.items():
-            if baseline is not None:
-                other = self._baseline(baseline, name)
-                estimate = Estimate(estimate[0] - other[0], estimate[1] - other[1])
-            value, error = estimate.value, estimate.standard_error
-            margin = error * special.stdtrit(np.fmax(2 * estimate.support, 1), level)
-            rows[name] = {
-                "value": value,
-                "se": error,
-                "low": value - margin,
-                "high": value + margin,
-            }
-        return pandas.DataFrame.from_dict(rows, orient="index").rename_axis("estimator")
+        level = _checks.fraction("interval", interval)
+        if self.by is not None:
+            others = self._segments_of(baseline)
+            tables = [
+                s.summary(others[k], level, anytime=anytime) for k, s in self.segments.items()
+            ]
+            return pandas.concat(tables, keys=list(self.segments), names=[self.by])
+        rows = [self._less(baseline, name).row(level, anytime) for name in self.estimates]
+        return pandas.DataFrame(rows, pandas.Index(list(self.estimates), name="estimator"))
+
+    def sensitivity(
+        self, baseline: "Evaluation | str" = "logged", interval: float = 0.95
+    ) -> Sensitivity:
+        """How unlike the seen rewards the missing ones must be to overturn a comparison.
+
+        It is that of the first estimate with `baseline`, as in `summary`, over the whole log.
+        """
+        difference = self._less(baseline or "logged", next(iter(self.estimates)))
+        theirs = baseline._scored.pull if isinstance(baseline, Evaluation) else None
+        _, reward, sampling, pull = self._scored
+        return Sensitivity.of(difference, reward, sampling, pull, theirs, interval)
 
     def __repr__(self) -> str:
         lines = [
             f"Evaluation on {self.decisions:,} decisions, {self.missing:.1%} without a reward",
             self.summary().to_string(float_format="{:.4g}".format),
+            f"{'' if self.by is None else f'all: {self.value:.4g}, '}"
             f"logged: {self.logged.value:.4g}, overlap: {self.overlap:.2f}, "
             f"effective sample size: {self.effective_sample_size:,.0f}",
         ]
+        if self.slots > 1:
+            lines.append(f"Slates of up to {self.slots} were scored whole. Values are per slot.")
+        if self.still_open:
+            lines.append(f"{self.still_open:,} more decisions are still waiting for their rewards.")
         if "direct" in self.estimates:
             lines.append("The direct interval holds only if rewards are linear in the features.")
         return "\n".join([*lines, *(f"Problem: {problem}" for problem in self.problems)])
 
-    def _baseline(self, baseline: "Evaluation | str", name: str) -> Estimate:
+    def _less(self, baseline: "Evaluation | str | None", name: str) -> Estimate:
+        if baseline is None:
+            return self.estimates[name]
         if not isinstance(baseline, Evaluation):
             if not (isinstance(baseline, str) and baseline == "logged"):
                 raise ValueError(f'baseline must be "logged" or an evaluation, got {baseline!r}.')
-            return self.logged
-        if baseline._rows != self._rows:
-            raise ValueError(
-                "baseline was scored on other decisions. Use the same log, and the same skip=."
-            )
+            return self.estimates[name] - self.logged
+        self._scored.require_same(baseline._scored)
         _checks.one_of("Each estimator", name, baseline.estimates)
-        return baseline.estimates[name]
+        return self.estimates[name] - baseline.estimates[name]
+
+    def _segments_of(self, baseline: "Evaluation | str | None") -> dict[Any, Any]:
+        if not isinstance(baseline, Evaluation):
+            return dict.fromkeys(self.segments, baseline)
+        self._scored.require_same(baseline._scored)
+        if list(baseline.segments) != list(self.segments):
+            raise ValueError(f"baseline has other segments. Evaluate it with by={self.by!r} too.")
+        return baseline.segments

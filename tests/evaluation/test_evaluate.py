@@ -8,7 +8,6 @@ import pytest
 from evaluation.logged_world import ACTIONS, contexts, make_log, rule, true_value, values
 
 import bayesbandits as bb
-from bayesbandits.evaluation.regression import Ridge, chances, design
 
 pytestmark = pytest.mark.filterwarnings("error:Do not trust")
 
@@ -217,31 +216,3 @@ def test_problems_are_reported(log, change, problem):
 def test_bad_input(log, call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(log)
-
-
-def test_leverage_is_the_derivative_of_the_fit():
-    rng = np.random.default_rng(0)
-    x, group, query = (
-        design(rng.normal(size=(90, 2)))[0],
-        np.arange(90) % 3,
-        rng.normal(size=(4, 3)),
-    )
-    y = x[:, 1] * group + rng.normal(size=90)
-    totals = [
-        np.sum(query * Ridge(x, y + 1e-6 * (np.arange(90) == i), group, 4).weights) for i in (7, -1)
-    ]
-    # The pooled level is taken out before the fit, which moves this by under a thousandth.
-    assert Ridge(x, y, group, 4).leverage(query)[7] == pytest.approx(
-        (totals[0] - totals[1]) / 1e-6, rel=0.01
-    )
-
-
-def test_chances_match_scikit_learn():
-    from sklearn.linear_model import LogisticRegression
-
-    rng = np.random.default_rng(0)
-    x, group = design(rng.normal(size=(2000, 2)))[0], np.arange(2000) % 3
-    y = rng.logistic(size=2000) < x[:, 1] + group - 1
-    columns = np.hstack([x, np.eye(3)[group]])
-    expected = LogisticRegression(fit_intercept=False).fit(columns, y).predict_proba(columns)[:, 1]
-    np.testing.assert_allclose(chances(x, [group], y, np.ones(2000, bool)), expected, atol=2e-3)

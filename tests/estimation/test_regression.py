@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from bayesbandits.evaluation.regression import LEVEL_PENALTY, PENALTIES, Ridge, _Path, design
+from bayesbandits.estimation.regression import (
+    LEVEL_PENALTY,
+    PENALTIES,
+    Ridge,
+    _Path,
+    chances,
+    design,
+)
 
 SHAPES = pytest.mark.parametrize(("n", "d"), [(60, 4), (7, 20), (1, 3), (9, 0)])
 
@@ -12,6 +19,7 @@ SHAPES = pytest.mark.parametrize(("n", "d"), [(60, 4), (7, 20), (1, 3), (9, 0)])
 def test_each_penalty_gives_the_textbook_fit(n, d):
     rng = np.random.default_rng(0)
     x, y = np.column_stack([np.ones(n), rng.normal(1, size=(n, d))]), rng.normal(2, size=n)
+    x *= rng.uniform(0.5, 2, (n, 1))  # the roots of the rows' weights
     path = _Path(x, y)
     for choice, penalty in enumerate(PENALTIES):
         smoother = np.linalg.solve(x.T @ x + np.diag([LEVEL_PENALTY] + [penalty] * d), x.T)
@@ -25,6 +33,18 @@ def test_leverage_is_the_derivative_of_the_fit(d):
     rng = np.random.default_rng(1)
     x, group = design(rng.normal(size=(60, d)))[0], np.arange(60) % 3
     y, query = x[:, 1] * (1 + group) + rng.normal(size=60), rng.normal(size=(3, d + 1))
-    fit, nudge = Ridge(x, y, group, 3), 1e-6 * rng.normal(size=60)
-    change = np.sum(query * (Ridge(x, y + nudge, group, 3).weights - fit.weights))
+    weight = rng.uniform(1, 10, 60)
+    fit, nudge = Ridge(x, y, group, 3, weight), 1e-6 * rng.normal(size=60)
+    change = np.sum(query * (Ridge(x, y + nudge, group, 3, weight).weights - fit.weights))
     assert fit.leverage(query) @ nudge == pytest.approx(change, rel=1e-3)
+
+
+def test_chances_match_scikit_learn():
+    from sklearn.linear_model import LogisticRegression
+
+    rng = np.random.default_rng(0)
+    x, group = design(rng.normal(size=(2000, 2)))[0], np.arange(2000) % 3
+    y = rng.logistic(size=2000) < x[:, 1] + group - 1
+    columns = np.hstack([x, np.eye(3)[group]])
+    expected = LogisticRegression(fit_intercept=False).fit(columns, y).predict_proba(columns)[:, 1]
+    np.testing.assert_allclose(chances(x, [group], y, np.ones(2000)), expected, atol=2e-3)

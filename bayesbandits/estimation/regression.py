@@ -27,15 +27,20 @@ class Ridge:
 
     Each stage takes the penalty on its slopes that has the least generalised cross-validation
     error. The levels are all but unpenalised, so that a small gap between groups is kept.
+    A row counts `weight` times, relative to the others.
 
     Attributes:
         weights: (groups, d + 1), both stages added.
     """
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, group: np.ndarray, n_groups: int) -> None:
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, group: np.ndarray, n_groups: int, weight: np.ndarray
+    ) -> None:
+        self.root, level = np.sqrt(weight / weight.mean()), weight @ y / weight.sum()
+        if np.ptp(weight):
+            x, y = x * self.root[:, None], y * self.root
         self.x, self.rows = x, dict(members(group))
-        level = y.mean()
-        self._pooled = _Path(x, y - level)
+        self._pooled = _Path(x, y - level * self.root)
         self._pooled_choice = _best([self._pooled])
         pooled = self._pooled.weights(self._pooled_choice)
         pooled[0] += level
@@ -55,14 +60,15 @@ class Ridge:
         for (group, rows), path in zip(self.rows.items(), self._own, strict=True):
             share[rows] = self.x[rows] @ path.solve(query[group], self._own_choice)
             rest -= share[rows] @ self.x[rows]
-        return share + self.x @ self._pooled.solve(rest, self._pooled_choice)
+        return self.root * (share + self.x @ self._pooled.solve(rest, self._pooled_choice))
 
 
 class _Path:
     """Ridge regression under all `PENALTIES`, from one decomposition of cost O(n d min(n, d)).
 
-    With the level solved for, the slopes see G = XᵀX − mass · m mᵀ, where mass = n + the level's
-    penalty and m = ΣX / mass. Its eigenvectors outside the span of the rows are left out.
+    The first column, r, is the root of each row's weight. With the level solved for, the slopes see
+    G = XᵀX − mass · m mᵀ, where mass = rᵀr + the level's penalty and m = Xᵀr / mass. Its
+    eigenvectors outside the span of the rows are left out.
 
     Attributes:
         squares: The sum of squared residuals under each penalty.
@@ -70,13 +76,14 @@ class _Path:
     """
 
     def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.count, self._mass, slopes = len(y), len(y) + LEVEL_PENALTY, x[:, 1:]
-        self._mean, self._score = slopes.sum(axis=0) / self._mass, y @ x
+        ones, slopes = x[:, 0], x[:, 1:]
+        self.count, self._mass = len(y), ones @ ones + LEVEL_PENALTY
+        self._mean, self._score = ones @ slopes / self._mass, y @ x
         if len(y) > slopes.shape[1]:
             gram = slopes.T @ slopes - self._mass * np.outer(self._mean, self._mean)
             values, self._basis = np.linalg.eigh(gram)
         else:
-            root = slopes - self._mean / (1 + (LEVEL_PENALTY / self._mass) ** 0.5)
+            root = slopes - np.outer(ones, self._mean) / (1 + (LEVEL_PENALTY / self._mass) ** 0.5)
             self._basis, singular, _ = np.linalg.svd(root.T, full_matrices=False)
             values = singular**2
         self._gains = 1 / (np.maximum(values, 0) + PENALTIES[:, None])
@@ -86,7 +93,7 @@ class _Path:
         level = total / self._mass - fitted @ mean
         cost = PENALTIES * np.sum(fitted**2, axis=1) + LEVEL_PENALTY * level**2
         self.squares = y @ y - total**2 / self._mass - fitted @ pull - cost
-        self.freedom = len(y) / self._mass + self._gains @ (values - LEVEL_PENALTY * mean**2)
+        self.freedom = ones @ ones / self._mass + self._gains @ (values - LEVEL_PENALTY * mean**2)
 
     def weights(self, choice: int) -> np.ndarray:
         """The fit (d + 1,) under one of the penalties."""
@@ -113,12 +120,12 @@ def chances(
 ) -> np.ndarray:
     """P(y) for all rows, by logistic regression on a `design` and a level for each group.
 
-    Only the rows marked `train` are fitted. Every weight has a standard normal prior.
+    Each row counts `train` times, so 0 leaves it out. Every weight has a standard normal prior.
     """
     from scipy import optimize, special
 
     sizes = [x.shape[1], *(group.max() + 1 for group in groupings)]
-    start = special.logit((y[train].sum() + 0.5) / (train.sum() + 1))
+    start = special.logit((train @ y + 0.5) / (train.sum() + 1))
     # Steps are measured in each weight's rough posterior sd, or the search would crawl.
     counts = [train @ x**2, *(np.bincount(group, train) for group in groupings)]
     unit = (1 + np.concatenate(counts) / 4) ** -0.5

@@ -1,0 +1,1 @@
+"""The statistics of a log, in NumPy: what evaluation and replay are both built on."""

@@ -1,0 +1,82 @@
+"""Which decisions of a log were made together, as the slots of one slate."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesbandits.data.columns import read_numbers
+from bayesbandits.data.logs import Events
+
+COLUMNS = ("slate", "slot")
+LEAST_PAIRS, LEAST_SHARE = 10, 0.9  # of the neighbours that must look like slots, in a bare log
+
+
+class Slates(NamedTuple):
+    """For each decision (n,) of a log. One that was made alone is a slate of one slot.
+
+    Attributes:
+        slate: Its slate, from 0.
+        slot: Its slot, from 0.
+    """
+
+    slate: np.ndarray
+    slot: np.ndarray
+
+    def are_whole(self, rows: np.ndarray) -> np.ndarray:
+        """Whether the slate of each of `rows` has, among them, every slot up to its last."""
+        slate, slot = self.slate[rows], self.slot[rows]
+        size = np.bincount(slate)
+        last = np.zeros(len(size), int)
+        np.maximum.at(last, slate, slot)
+        return (last + 1 == size)[slate]
+
+    def products(self, rows: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `rows`, the product of `factors` over its earlier slots, and over all."""
+        slate, slot = self.slate[rows], self.slot[rows]
+        running, earlier = np.ones(slate.max() + 1), np.empty(len(rows))
+        for here in (slot == k for k in range(slot.max() + 1)):
+            earlier[here] = running[slate[here]]
+            running[slate[here]] *= factors[here]
+        return earlier, running[slate]
+
+
+def find_slates(events: Events) -> Slates | None:
+    """The log's slates: from its columns "slate" and "slot", or else from what was allowed."""
+    has_columns = all(name in events.table.sources for name in COLUMNS)
+    slates = _from_columns(events) if has_columns else _from_masks(events)
+    return slates if slates is not None and slates.slot.any() else None
+
+
+def _from_columns(events: Events) -> Slates:
+    import pandas
+
+    slate, slot = pandas.factorize(events.table["slate"])[0], read_numbers(events.table, "slot")
+    alone = slate < 0
+    if (wrong := ~alone & ~((slot >= 0) & (slot < len(slot)) & (slot % 1 == 0))).any():
+        cell = events.table.where("slot", row := int(wrong.argmax()))
+        raise ValueError(f"{cell} is {slot[row]:g}. Number the slots of each slate from 0 or 1.")
+    slate[alone] = slate.max() + 1 + np.arange(alone.sum())
+    return Slates(slate, np.where(alone, 0, slot - min(slot[~alone].min(initial=1), 1)).astype(int))
+
+
+def _from_masks(events: Events) -> Slates | None:
+    """A later slot has the time and context of the row before, and bars that row's proposal."""
+    if events.offers is not None:
+        allowed, starts = events.offers.allowed, events.offers.starts
+    elif events.allowed is not None:
+        allowed = events.allowed.ravel()
+        starts = np.arange(len(events) + 1) * events.allowed.shape[1]
+    else:
+        return None
+    rows = 1 + np.flatnonzero(np.diff(np.add.reduceat(allowed, starts[:-1], dtype=int)) == -1)
+    alike = np.isclose(events.context[rows], events.context[rows - 1], 0, 0, True).all(axis=1)
+    if "time" in events.table.sources:
+        alike &= events.table["time"][rows] == events.table["time"][rows - 1]
+    rows = rows[alike]
+    bars = ~allowed[np.minimum(starts[rows] + events.proposed[rows - 1], starts[rows + 1] - 1)]
+    if bars.sum() < max(LEAST_PAIRS, LEAST_SHARE * len(rows)):
+        return None
+    is_first = np.ones(len(events), dtype=bool)
+    is_first[rows[bars]] = False
+    slate = is_first.cumsum() - 1
+    return Slates(slate, np.arange(len(events)) - np.flatnonzero(is_first)[slate])

@@ -1,0 +1,55 @@
+"""All that evaluation knows of an agent's insides."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from bayesbandits.agent import fitting
+from bayesbandits.agent.agent import Agent, inspecting
+from bayesbandits.agent.deciding import probabilities_of
+from bayesbandits.data.logs import Events
+from bayesbandits.estimation.reading import Habits
+from bayesbandits.evaluation.targets import Chooser
+
+
+class Inspected:
+    """An agent as it is now. It neither learns nor uses its random stream while it is asked."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._state = agent._state
+
+    @property
+    def habits(self) -> Habits:
+        """How it reads a log."""
+        state, window = self._state, self._state.settings.reward_window
+        open_since = None if window is None else state.now() - window
+        return Habits(state.encoder, state.actions, state.settings.default_reward, open_since)
+
+    def learned(self, events: Events) -> np.ndarray:
+        """Which decisions (n,) of a log it has learned from."""
+        return fitting.learned_rows(self._state, events)
+
+    def chooser(self, events: Events, seed: int) -> Chooser:
+        """Its probabilities, floor included."""
+        state = self._state
+        engine, rng = state.engine_for(events.encoder), np.random.default_rng(seed)
+
+        def choose(rows: np.ndarray, x: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+            if state.actions is not None:
+                allowed = allowed & state.actions.active
+            if not (possible := allowed.any(axis=1)).all():
+                cell = events.table.where("allowed", rows[possible.argmin()])
+                raise ValueError(
+                    f"{cell} allows no action that the agent may propose. Drop that row."
+                )
+            return probabilities_of(state, engine, x, allowed, rng)
+
+        return choose
+
+
+@contextmanager
+def inspected(agent: Agent) -> Iterator[Inspected]:
+    """Hold an agent still."""
+    with inspecting(agent):
+        yield Inspected(agent)

@@ -22,7 +22,7 @@ from bayesbandits.inference.methods.hmc import HMC
 from bayesbandits.inference.methods.laplace import Laplace
 from bayesbandits.inference.methods.svi import SVI
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.models.tracing import ModelError
+from bayesbandits.models.binding import ModelError
 from bayesbandits.policies.compts import CompTS
 from bayesbandits.policies.compucb import CompUCB
 from bayesbandits.policies.greedy import Greedy

@@ -12,17 +12,19 @@ from bayesbandits._backend.native import (
 )
 from bayesbandits._backend.precision import float64
 from bayesbandits._backend.pytrees import pick, pytree, select, static, to_numpy
-from bayesbandits._backend.traces import Snapshot, compilation_token
+from bayesbandits._backend.traces import Trace, compilation_token, compiled, numpyro_alone
 
 __all__ = [
-    "Snapshot",
+    "Trace",
     "as_key",
     "compilation_token",
+    "compiled",
     "default_key",
     "float64",
     "fused",
     "inline",
     "inline_cpu",
+    "numpyro_alone",
     "on_cpu",
     "once",
     "over_runs",

@@ -85,26 +85,10 @@ def posterior(state: State, model: str) -> Posterior | ActionPosteriors:
 
 def weights(state: State, model: str, interval: float) -> "pd.DataFrame":
     """The mean, sd and interval of each parameter of one model."""
-    import pandas as pd
-
-    levels, found = _levels(interval), posterior(state, model)
+    table = posterior(state, model).summary(interval)
     named = zip(state.encoder.names, state.encoder.in_use, strict=True)
-    spare = {name for name, used in named if not used}
-
-    def table(one: Posterior) -> pd.DataFrame:
-        draws: dict[str, np.ndarray] = {}
-        for site, values in one.draws(DRAWS).items():
-            flat = values.reshape(DRAWS, -1).T
-            draws |= dict(zip(_names(site, values.shape[1:], one), flat, strict=True))
-        draws = {name: v for name, v in draws.items() if name not in spare}
-        values = np.array(list(draws.values())).reshape(-1, DRAWS)
-        low, high = np.quantile(values, levels, axis=1)
-        columns = {"mean": values.mean(axis=1), "sd": values.std(axis=1), "low": low, "high": high}
-        return pd.DataFrame(columns, index=pd.Index(list(draws), name="name"))
-
-    if isinstance(found, Posterior):
-        return table(found)
-    return pd.concat({label: table(one) for label, one in found.items()}, names=["action"])
+    spare = [name for name, used in named if not used]
+    return table[~table.index.get_level_values("name").isin(spare)]
 
 
 def log(state: State, rows: Sequence[Snapshot]) -> "pd.DataFrame":
@@ -177,21 +161,6 @@ def _noise(engine: Engine, count: int, seed: int, even: bool) -> np.ndarray:
 def _levels(interval: float) -> tuple[float, float]:
     tail = (1 - _checks.fraction("interval", interval)) / 2
     return tail, 1 - tail
-
-
-def _names(site: str, shape: tuple[int, ...], one: Posterior) -> list[str]:
-    """A name for each element of a site: the column's own for "weights"."""
-    columns = one.target.columns
-    if site == "weights" and shape == (len(columns),):
-        return [f"weights[{c}]" if c in ("intercept", "noise") else c for c in columns]
-    axes = []
-    for size in shape:
-        fitting = [labels for labels in (columns, one.actions or ()) if len(labels) == size]
-        axes.append(fitting[0] if len(fitting) == 1 else range(size))
-    cells = (
-        ", ".join(str(a[i]) for a, i in zip(axes, at, strict=True)) for at in np.ndindex(shape)
-    )
-    return [f"{site}[{cell}]" if shape else site for cell in cells]
 
 
 def _cells(state: State, rows: Sequence[Snapshot]) -> list[Candidates]:

@@ -14,11 +14,12 @@ from bayesbandits.data.rows import Data
 from bayesbandits.diagnostics import evidence
 from bayesbandits.diagnostics.evidence import Mixing, Quantities
 from bayesbandits.diagnostics.faithfulness import DRAWS, Contrast, held_limits
-from bayesbandits.inference.batch import Compiled, compiled_for, fit_target, prepare
+from bayesbandits.inference.batch import Compiled, compiled_for, fit_target
 from bayesbandits.inference.choice import as_method, method_for
 from bayesbandits.inference.importance import Errors, Weighted
 from bayesbandits.inference.methods.hmc import HMC
 from bayesbandits.inference.posterior import Posterior
+from bayesbandits.inference.problem import prepare
 
 if TYPE_CHECKING:
     import pandas
@@ -123,7 +124,7 @@ def compare_inference(
 
     Args:
         model: A built-in model or a NumPyro function `model(x, y=None)`.
-        X: Numeric features (n, d), as for `bb.fit`.
+        X: The features, as for `bb.fit`.
         y: Outcomes (n,).
         methods: Inference methods by name.
         seed: The seed of the fits and the folds.
@@ -140,7 +141,8 @@ def compare_inference(
         raise TypeError(f"reference must be a bb.HMC(...) of 2 or more chains, got {reference!r}.")
     seed = _checks.count("seed", seed, least=0)
     folds = None if folds is None else _checks.count("folds", folds, least=2)
-    target, rows, inputs, actions = prepare(model, X, y, action)
+    problem = prepare(model, X, y, action)
+    target, rows = problem.target, problem.rows
     named = {k: method_for(target, as_method(m, f"methods[{k!r}]")) for k, m in methods.items()}
     data, posteriors, measured, contrasts = Data.of(rows), {}, {}, {}
     for name, method in named.items():
@@ -149,9 +151,7 @@ def compare_inference(
         ready = time.perf_counter()
         belief = fit_target(compiled, target, data, seed)
         times = {"seconds": time.perf_counter() - ready, "compile_seconds": ready - began}
-        posteriors[name] = posterior = Posterior(
-            target, belief, rows, None, method, inputs, actions
-        )
+        posteriors[name] = posterior = problem.posterior(belief, method)
         weighted = evidence.importance(posterior, data, seed)
         khat = np.nan if weighted is None else float(weighted.khat)
         measured[name] = {"khat": khat} | _elpd(compiled, posterior, folds, seed) | times

@@ -17,9 +17,7 @@ from bayesbandits.inference.importance import BATCH, Weighted, weigh
 from bayesbandits.inference.methods.closed_form import has_closed_form
 from bayesbandits.inference.methods.hmc import HMC
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.target import Target
-from bayesbandits.models.tracing import at
 
 MOST_RHAT, LEAST_ESS, MOST_DIVERGING = 1.01, 400, 0.0025
 MOST_WORK = 500_000  # the most `work` that NUTS is run on unasked
@@ -120,7 +118,7 @@ class Quantities:
     @classmethod
     def of(cls, posterior: Posterior) -> "Quantities":
         """The coordinates, and the predictions at a few evenly spaced rows."""
-        labels, count = coordinates(posterior), len(posterior.rows.y)
+        labels, count = posterior.target.coordinates, len(posterior.rows.y)
         if count == 0 or len(labels) == 1:
             return cls(labels, np.zeros((0, len(labels))))
         index = np.linspace(0, count - 1, PREDICTED_ROWS).astype(int)
@@ -134,22 +132,6 @@ class Quantities:
     def __call__(self, z: np.ndarray) -> np.ndarray:
         """The values (S, len(labels)) at draws z (S, size)."""
         return np.hstack([z, z @ self.slopes.T])
-
-
-def coordinates(posterior: Posterior) -> list[str]:
-    """A name for each coordinate of z: the site that it sets."""
-    target: Any = posterior.target
-    if isinstance(target, LinearTarget):
-        slopes = [f"weights[{column}]" for column in target.columns]
-        return (
-            ["intercept"] * target.model.intercept + slopes + ["noise"] * target.model.learns_noise
-        )
-    free = jax.eval_shape(lambda z: target.program.run(at(z)).free, np.zeros(target.size))
-    return [
-        f"{name}{list(index) or ''}"
-        for name, _ in target.program.outline.latents
-        for index in np.ndindex(free[name].shape)
-    ]
 
 
 _weigh = jax.jit(weigh)

@@ -133,7 +133,7 @@ class Judge:
 
     def __call__(self, posterior: Posterior) -> Verdict:
         """Screen `posterior`, then ask NUTS if that is needed and allowed."""
-        data = evidence.padded(posterior.rows, self.capacity, posterior.summary)
+        data = evidence.padded(posterior.rows, self.capacity, posterior.folded)
         belief: Any = posterior.belief
         if not np.isfinite(posterior.unconstrained(16)).all():
             return Verdict("fail", "Its draws are not finite.", _advice(posterior))

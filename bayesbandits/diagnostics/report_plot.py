@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from bayesbandits.diagnostics.evidence import coordinates
 from bayesbandits.diagnostics.faithfulness import LIMITS, Contrast
 from bayesbandits.diagnostics.predictions import Reliability
 from bayesbandits.diagnostics.report import ModelReport
@@ -112,7 +111,7 @@ def _traces(posterior: Any, title: str, ax: Axes) -> None:
     with np.errstate(all="ignore"):
         worst = np.argmin(array_stats.ess(z))
     ax.plot(z[worst].T, linewidth=0.5, alpha=0.8)
-    label = f"{coordinates(posterior)[worst]} (unconstrained)"
+    label = f"{posterior.target.coordinates[worst]} (unconstrained)"
     ax.set(title=f"{title}slowest-mixing draws" if chains > 1 else f"{title}held draws")
     ax.set(xlabel="Draw", ylabel=label)
 

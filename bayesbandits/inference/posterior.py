@@ -8,17 +8,18 @@ import jax
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._backend import float64, seed_words, to_numpy
+from bayesbandits._backend import float64, to_numpy
+from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.rows import Data, Rows, Summary
-from bayesbandits.inference import predictive
+from bayesbandits.inference import export, predictive
 from bayesbandits.inference.base import Belief, Inference
 from bayesbandits.inference.beliefs.particles import Particles
+from bayesbandits.inference.reading import encode
 from bayesbandits.models.target import Target
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray
-
-MOST_POINTWISE = 20_000_000  # draws × rows in an ArviZ tree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,19 +30,21 @@ class Posterior:
         target: The model as pure functions of unconstrained coordinates z.
         belief: The approximation in those coordinates.
         rows: The weighted rows behind it, oldest first.
-        summary: What is left of rows past the history's bound, if there were any.
+        folded: What is left of rows past the history's bound, if there were any.
         method: The inference method that computed it.
         inputs: The names of all columns of x, by which a DataFrame is matched, if known.
         actions: The labels of a joint model's actions, if known.
+        encoder: How `bb.fit` read its table, and so reads any other.
     """
 
     target: Target
     belief: Belief
     rows: Rows
-    summary: Summary | None
+    folded: Summary | None
     method: Inference
     inputs: tuple[str, ...] | None = None
     actions: tuple[Any, ...] | None = None
+    encoder: Encoder | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "belief", self.belief.in_use())
@@ -59,7 +62,7 @@ class Posterior:
     @property
     def data(self) -> Data:
         """The rows and summary in the form that inference methods take."""
-        return Data.of(self.rows, self.summary)
+        return Data.of(self.rows, self.folded)
 
     @property
     def info(self) -> dict[str, Any]:
@@ -79,13 +82,36 @@ class Posterior:
         return np.array(_draw(self.belief, rng.standard_normal((count, self.belief.noise_size))))
 
     @float64
-    def draws(self, count: int = 1000, seed: int = 0) -> dict[str, np.ndarray]:
-        """`count` draws of each latent and deterministic site, in the user's units."""
-        return jax.tree.map(np.array, _sites(self.target, self.unconstrained(count, seed)))
+    def draws(
+        self, count: int = 1000, seed: int = 0, *, pointwise: bool = True
+    ) -> dict[str, np.ndarray]:
+        """`count` draws of each latent and deterministic site, in the user's units.
+
+        Args:
+            count: The number of draws.
+            seed: Their seed.
+            pointwise: Include the deterministic sites that have a value for each row, as
+                (count, rows, ...); of the latest rows only, if count × rows would pass 20 million.
+        """
+        z = self.unconstrained(count, seed)
+        return export.sites(self.target, z, export.latest(self.rows, len(z)) if pointwise else None)
+
+    def summary(self, interval: float = 0.9, seed: int = 0) -> "pd.DataFrame":
+        """The mean, sd and central `interval` (low, high) of each parameter, from 4,000 draws.
+
+        Examples:
+            >>> import bayesbandits as bb
+            >>> post = bb.fit(bb.models.linear(), {"dose": [1, 2, 3, 4]}, [2.1, 3.9, 6.2, 7.8])
+            >>> round(float(post.summary().loc["dose", "mean"]), 1)
+            1.9
+        """
+        interval = _checks.fraction("interval", interval)
+        return export.summary(self.draws(4000, seed, pointwise=False), self._axes, interval)
 
     @float64
     def mean_draws(self, x: Any, count: int = 1000, seed: int = 0, *, action: Any = None) -> Any:
         """Draws (count, n) of the mean response at rows x (n, d)."""
+        self.target.require_mean()
         z = self.unconstrained(count, seed)
         return np.array(_means(self.target, z, *self._query(x, action)))
 
@@ -110,52 +136,33 @@ class Posterior:
     def to_arviz(
         self, count: int | None = None, seed: int = 0, *, pointwise: bool = True
     ) -> "xarray.DataTree":
-        """An ArviZ tree of the posterior.
+        """An ArviZ tree of the posterior, with the prior and its density for comparison.
 
         Args:
             count: The number of draws. None: whole NUTS chains, or else 2,000 in one chain.
             seed: The seed of the draws.
-            pointwise: Add the log likelihood, predictions and observed y of each row; of the
-                latest rows only, if draws × rows would pass 20 million.
+            pointwise: Add each row's log likelihood, predictions, deterministic sites and observed
+                y; of the latest rows only, if draws × rows would pass 20 million.
         """
-        import arviz_base
-
         chains = getattr(self.belief, "chains", 1) if count is None else 1
         belief: Any = self.belief
         z = belief.z if chains > 1 else self.unconstrained(count or 2000, seed)
-        groups: dict[str, Any] = {"posterior": _sites(self.target, z)}
-        kept = min(len(self.rows.y), MOST_POINTWISE // len(z)) if pointwise else 0
-        if kept:
-            rows = Rows(*(column[-kept:] for column in self.rows))
-            fit, simulated = _pointwise(self.target, z, rows, seed_words(seed))
-            groups |= {"log_likelihood": {"y": fit}, "posterior_predictive": {"y": simulated}}
-        groups = jax.tree.map(
-            lambda a: np.array(a).reshape(chains, len(z) // chains, *a.shape[1:]), groups
-        )
-        if kept:
-            groups["observed_data"] = {"y": rows.y}
-        if chains > 1:
-            shape = (chains, len(z) // chains)
-            groups["sample_stats"] = {k: v for k, v in self.info.items() if v.shape == shape}
-        dims, coords = self._labels(groups["posterior"])
-        groups["posterior"] = {k.replace("/", "."): v for k, v in groups["posterior"].items()}
-        return arviz_base.from_dict(groups, dims=dims | {"y": ["row"]}, coords=coords)
+        rows = export.latest(self.rows, len(z)) if pointwise else None
+        return export.tree(self.target, z, chains, rows, self.info, self._axes, seed)
 
-    def _labels(self, sites: dict[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Name the axes whose length can only be that of the features or of the actions."""
-        coords: dict[str, Any] = {"feature": list(self.target.columns)}
-        if self.actions is not None:
-            coords["action"] = list(self.actions)
-        dims = {}
-        for name, values in sites.items():
-            axes = [[k for k, v in coords.items() if len(v) == n] for n in values.shape[2:]]
-            named = [found[0] for found in axes if len(found) == 1]
-            if axes and len(set(named)) == len(axes) and not coords.keys() & sites.keys():
-                dims[name.replace("/", ".")] = named
-        return dims, coords
+    @property
+    def _axes(self) -> dict[str, list[Any]]:
+        """The labels that an axis of a site may run over."""
+        axes: export.Axes = {"feature": list(self.target.columns)}
+        for column in self.encoder.inputs if self.encoder else ():
+            if column.levels and column.name in self.target.columns:
+                axes[column.name] = ["<missing>" if v is None else v for v in column.levels]
+        return axes | ({} if self.actions is None else {"action": list(self.actions)})
 
     def _query(self, x: Any, action: Any) -> tuple[np.ndarray, np.ndarray]:
-        if self.inputs is not None and hasattr(x, "columns"):
+        if self.encoder is not None:
+            x = encode(x, self.encoder)
+        elif self.inputs is not None and hasattr(x, "columns"):
             by_name = {str(name): name for name in x.columns}
             if absent := [name for name in self.inputs if name not in by_name]:
                 raise ValueError(f"x lacks the columns {absent}, which the model was fitted on.")
@@ -163,6 +170,7 @@ class Posterior:
         x = _checks.numbers_array("x", x, 2)
         if x.shape[1] != (width := self.rows.x.shape[1]):
             raise ValueError(f"x has {x.shape[1]} columns, and the model was fitted on {width}.")
+        self.target.check_rows(x)
         if not self.target.is_joint:
             return x, np.zeros(len(x), dtype=int)
         codes = {label: code for code, label in enumerate(self.actions or ())}
@@ -188,9 +196,19 @@ class ActionPosteriors(Mapping[Any, Posterior]):
         return len(self.blocks)
 
     def draws(self, count: int = 1000, seed: int = 0) -> dict[str, np.ndarray]:
-        """Draws (count, K, ...) of each site."""
-        each = [one.draws(count, seed * len(self) + k) for k, one in enumerate(self.values())]
+        """Draws (count, K, ...) of each site. For those of the rows, use one action's own."""
+        each = [
+            one.draws(count, seed * len(self) + k, pointwise=False)
+            for k, one in enumerate(self.values())
+        ]
         return jax.tree.map(lambda *parts: np.stack(parts, axis=1), *each)
+
+    def summary(self, interval: float = 0.9, seed: int = 0) -> "pd.DataFrame":
+        """Each action's `Posterior.summary`, indexed by action and parameter."""
+        import pandas as pd
+
+        each = {action: one.summary(interval, seed) for action, one in self.items()}
+        return pd.concat(each, names=["action"])
 
     def quantile(self, x: Any, q: Any) -> np.ndarray:
         """Quantiles (*q.shape, n, K) of each action's mean response at rows x (n, d)."""
@@ -209,7 +227,5 @@ class ActionPosteriors(Mapping[Any, Posterior]):
 
 
 _draw = jax.jit(jax.vmap(lambda belief, noise: belief.draw(noise), (None, 0)))
-_sites = jax.jit(jax.vmap(lambda target, z: target.sites(z), (None, 0)))
 _means = jax.jit(jax.vmap(predictive.means, (None, 0, None, None)))
 _marginal = jax.jit(predictive.marginal)
-_pointwise = jax.jit(lambda *arguments: predictive.pointwise(*arguments)[:2])

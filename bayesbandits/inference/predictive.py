@@ -31,11 +31,12 @@ def means(target: Target, z: Array, x: Array, action: Array) -> Array:
 
 
 def pointwise(target: Target, z: Array, rows: Rows, words: Array) -> tuple[Array, Array, Array]:
-    """For each draw and row (S, n): the log likelihood, a simulated y, and the mean response."""
+    """For each draw and row (S, n): the log likelihood, a simulated y or NaN, and the mean."""
 
     def one(z: Array, row: Rows, key: Array) -> tuple[Array, Array, Array]:
         query = z, row.x, row.action
-        return target.log_likelihood(z, row), target.sample_y(*query, key), target.mean(*query)
+        simulated = target.sample_y(*query, key) if target.simulates_y else jnp.array(jnp.nan)
+        return target.log_likelihood(z, row), simulated, target.mean(*query)
 
     keys = jax.random.split(as_key(words), (len(z), len(rows.y)))
     return jax.vmap(jax.vmap(one, (None, 0, 0)), (0, None, 0))(z, rows, keys)

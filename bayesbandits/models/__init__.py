@@ -1,8 +1,8 @@
 """Built-in NumPyro models, and the adapter from any model to pure functions."""
 
 from bayesbandits.models.adapter import custom
+from bayesbandits.models.binding import ModelError
 from bayesbandits.models.builtin import linear, logistic, poisson
 from bayesbandits.models.softmax import softmax
-from bayesbandits.models.tracing import ModelError
 
 __all__ = ["ModelError", "custom", "linear", "logistic", "poisson", "softmax"]

@@ -1,5 +1,7 @@
-"""Probe a user's model for what its trace alone cannot show: work across rows."""
+"""The outline of a user's model, from the shapes of its sites and from what each one reads."""
 
+import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,8 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import Snapshot
-from bayesbandits.models.tracing import ModelError, Runner, at
+from bayesbandits._backend import Trace
+from bayesbandits.data.space import View
+from bayesbandits.models.binding import Binding, ModelError
+from bayesbandits.models.tracing import can_sample, is_factor, run
+
+FEW, MORE = 7, 11  # rows: what differs between the two belongs to the rows
+Shape = tuple[int, ...]
 
 
 class Outline(NamedTuple):
@@ -16,97 +23,207 @@ class Outline(NamedTuple):
 
     Attributes:
         latents: The name and constrained shape of each latent site, in order.
-        reported: The latent sites and the deterministic ones that do not belong to rows.
-        support: The constraint on y, or None if it depends on the latents or the features.
+        free: The shape of each latent site's part of z.
+        likelihood: The observed and factor sites that belong to the rows.
+        on_outcome: Those of them that read y.
+        observing: Those of them whose observed value is y, or computed from it.
+        reported: The latent sites, and the deterministic ones that do not read the rows.
+        per_row: The deterministic sites with a value for each row, and the axis of the rows.
+        has_mean_site: Whether a deterministic site "mean" gives the mean response.
+        params: The sites of `numpyro.param` that hold a value which nothing learns.
     """
 
-    size: int
-    latents: tuple[tuple[str, tuple[int, ...]], ...]
+    latents: tuple[tuple[str, Shape], ...]
+    free: dict[str, Shape]
+    likelihood: tuple[str, ...]
+    on_outcome: tuple[str, ...]
+    observing: tuple[str, ...]
     reported: tuple[str, ...]
-    support: Any
+    per_row: dict[str, int]
+    has_mean_site: bool
+    params: tuple[str, ...]
     is_proper: bool
 
+    @property
+    def size(self) -> int:
+        """The length of z."""
+        return sum(map(math.prod, self.free.values()))
 
-def outline(runner: Runner, width: int) -> Outline:
-    """Trace the model on 7 and on 11 rows and compare the shapes."""
-    (shapes, found), (others, _) = (_shapes(runner, width, n) for n in (7, 11))
-    for name, shape in found.latents:
-        if others.get(name) != shape:
-            raise ModelError(
-                f"Site {name!r} has shape {shape} for 7 rows and {others.get(name)} for 11. No "
-                "latent may depend on the number of rows: move it out of the rows' plate, or "
-                "integrate it into the distribution of 'y'."
-            )
-    reported = tuple(n for n in shapes if n != "mean" and shapes[n] == others.get(n))
-    return found._replace(reported=reported)
+    @property
+    def coordinates(self) -> list[str]:
+        """A name for each coordinate of z: the site that it sets."""
+        each = ((name, index) for name, shape in self.free.items() for index in np.ndindex(shape))
+        return [f"{name}{list(index) or ''}" for name, index in each]
 
 
-def _shapes(runner: Runner, width: int, n: int) -> tuple[dict[str, Any], Outline]:
-    found = []
+class _Survey(NamedTuple):
+    """A pass on some rows.
 
-    def trace(x: Array, y: Array, action: Array) -> None:
-        run = runner(lambda site, transform, shape: jnp.zeros(shape), x, y, action)
-        distribution = run.observed["fn"]
-        if distribution.event_shape or distribution.batch_shape not in ((), (1,), (n,)):
-            raise ModelError(
-                f"Site 'y' has batch shape {distribution.batch_shape} and event shape "
-                f"{distribution.event_shape} for {n} rows. It must give one number a row, of "
-                f"batch shape ({n},): drop any .to_event() and any trailing axis."
-            )
-        if (shape := run.response()[0].shape) not in ((), (1,), (n,)):
-            raise ModelError(f"Site 'mean' has shape {shape} for {n} rows. It must be ({n},).")
-        support = distribution.support
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(support))
-        latents = tuple((name, run.values[name].shape) for name in run.free)
-        shapes = {name: value.shape for name, value in run.values.items()}
-        fixed = None if traced else support
-        found.append((shapes, Outline(run.z.size, latents, (), fixed, run.is_proper)))
+    Attributes:
+        reads: Which of x, y and action each term and each value is computed from.
+        inversions: How often ~ is applied to integers, where a flag must have been meant.
+    """
+
+    sites: dict[str, Any]
+    free: dict[str, Shape]
+    shapes: dict[str, Shape]
+    reads: dict[str, dict[str, set[str]]]
+    inversions: int
+
+
+def settle(calls: Iterable[tuple[Binding, View]]) -> tuple[Binding, View, Outline]:
+    """The first of these ways to call a model that works; else the error of the likeliest."""
+    errors = []
+    for binding, view in calls:
+        try:
+            binding, survey = _with_working_kinds(binding)
+            return binding, view, _outline(binding, survey, _survey(binding, MORE))
+        except ModelError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _with_working_kinds(binding: Binding) -> tuple[Binding, _Survey]:
+    """Pass floats, except where the model fails on them: it indexes or masks with that column."""
+
+    def attempt(binding: Binding) -> _Survey | None:
+        try:
+            return _survey(binding, FEW)
+        except ModelError:
+            return None
 
     try:
-        jax.eval_shape(trace, np.zeros((n, width)), np.zeros(n), np.zeros(n, dtype=int))
-    except (TypeError, IndexError) as error:
+        return binding, _survey(binding, FEW)
+    except ModelError as error:
+        if not isinstance(error.__cause__, TypeError | ValueError):
+            raise
+        working = next(filter(attempt, binding.with_other_kinds()), None)
+        if working is None:
+            raise
+    for argument in working.narrowed:
+        typed = (working.typed({argument.name: kind}) for kind in (float, int, bool))
+        tried = [(survey.inversions, call) for call in typed if (survey := attempt(call))]
+        working = min(tried, key=lambda pair: pair[0])[1]
+    return working, _survey(working, FEW)
+
+
+def _survey(binding: Binding, n: int) -> _Survey:
+    runs = []
+
+    def evaluate(x: Array, y: Array, action: Array) -> dict[str, Any]:
+        one = run(binding, lambda site, transform, shape: jnp.zeros(shape), x, y, action)
+        runs.append(one)
+        samples = one.of_type("sample")
+        observed = {name: site["value"] for name, site in samples.items() if site["is_observed"]}
+        terms = {name: one.log_prob(name) for name in samples}
+        return {"terms": terms, "values": one.values | jax.tree.map(jnp.asarray, observed)}
+
+    width = len(binding.levels)
+    try:
+        trace = Trace(evaluate, np.zeros((n, width)), np.zeros(n), np.zeros(n, dtype=int))
+    except ModelError:
+        raise
+    except (TypeError, ValueError, IndexError, AssertionError) as error:
+        raise ModelError(_failure(binding, n, error)) from error
+    shapes = {name: value.shape for name, value in trace.shapes["values"].items()}
+    free = {name: value.shape for name, value in runs[0].free.items()}
+    inversions = sum(dtype.kind == "i" for dtype in trace.dtypes_of("not"))
+    return _Survey(runs[0].sites, free, shapes, trace.reads("x", "y", "action"), inversions)
+
+
+def _failure(binding: Binding, n: int, error: Exception) -> str:
+    table = np.empty((n, len(binding.levels)))
+    given = [f"{one.name} of shape {table[:, one.index].shape}" for one in binding.inputs]
+    cause = str(error).partition("\n")[0]
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        fix = (
+            "Its data and latents are traced: use jax.numpy on them, not NumPy or `if`. For the "
+            "number of levels of a column `city`, declare an argument `n_city`."
+        )
+    else:
+        fix = (
+            "Size its sites and plates from the shapes of its arguments, and say which columns "
+            "they take with bb.models.custom(model, inputs=...)."
+        )
+    return f"The model failed on {', '.join(given) or f'{n} rows'}: {cause}\n{fix}"
+
+
+def _outline(binding: Binding, few: _Survey, more: _Survey) -> Outline:
+    samples = {name: site for name, site in few.sites.items() if site["type"] == "sample"}
+    terms, values = few.reads["terms"], few.reads["values"]
+    grows = {name for name, shape in few.shapes.items() if more.shapes.get(name) != shape}
+    likelihood = tuple(n for n in samples if n not in few.free and (terms[n] or n in grows))
+    on_outcome = tuple(name for name in likelihood if "y" in terms[name])
+    if not on_outcome:
+        argument = binding.outcome.name
+        suspects = [name for name in few.free if name in grows]
+        found = f"Site {suspects[-1]!r} is not observed" if suspects else "No site is observed"
         raise ModelError(
-            f"The model failed on traced x of shape ({n}, {width}): {error}\nSize its sites from "
-            "x.shape[1], and use jax.numpy, not NumPy or `if`, on x, y and the latents."
-        ) from error
-    return found[0]
-
-
-def probe(runner: Runner, width: int, size: int) -> Snapshot:
-    """A function that evaluates the model on three rows at once and on each alone."""
-
-    def evaluate(z: Array, x: Array, y: Array, action: Array) -> dict[str, Array]:
-        run = runner(at(z), x, y, action)
-        mean = jnp.broadcast_to(run.response()[0], y.shape)
-        priors = {name: jnp.broadcast_to(v, y.shape) for name, v in run.log_priors.items()}
-        return priors | {"y": jnp.stack([run.log_likelihood(y), mean], axis=-1)}
-
-    def both(z: Array, *rows: Array) -> tuple[dict[str, Array], dict[str, Array]]:
-        alone = jax.vmap(evaluate, (None, 0, 0, 0))(z, *(column[:, None] for column in rows))
-        return evaluate(z, *rows), jax.tree.map(lambda value: value[:, 0], alone)
-
-    return Snapshot(both, *_probe_inputs(runner, width, size))
-
-
-def check_rows(both: Snapshot, runner: Runner, width: int, size: int) -> None:
-    """Refuse a model whose value for a row depends on the other rows."""
-    together, alone = jax.jit(lambda *args: both(*args))(*_probe_inputs(runner, width, size))
-    for name in sorted(together, key=lambda name: name == "y"):
-        if np.allclose(together[name], alone[name], rtol=1e-5, atol=1e-8, equal_nan=True):
-            continue
-        if name == "y":
-            raise ModelError(
-                "Site 'y' of one row depends on the other rows. A model computes nothing across "
-                "rows (no x.mean(0), x.std(0) or len(x)): scale x before it reaches the model."
-            )
+            f"{found}, and nothing reads the outcome {argument!r}. Write numpyro.sample(..., "
+            f"obs={argument}), or name another argument with bb.models.custom(model, outcome=...)."
+        )
+    if not few.free:
+        raise ModelError("The model has no latent site. Add one with numpyro.sample.")
+    if per_row := [
+        name for name in {**few.free, **more.free} if name in grows or name not in terms
+    ]:
+        name = per_row[0]
         raise ModelError(
-            f"Site {name!r} depends on the data. Only 'y' may: give priors and factors fixed "
-            "parameters, and put the likelihood in 'y'."
+            f"Site {name!r} has shape {few.shapes.get(name)} for {FEW} rows and "
+            f"{more.shapes.get(name)} for {MORE}. No latent may depend on the number of rows: "
+            "index it by a column of groups, or integrate it into the outcome's distribution."
+        )
+    observing = tuple(n for n in on_outcome if "y" in values[n] and not is_factor(samples[n]))
+    for name in observing:
+        _check_one_number_a_row(name, samples[name]["fn"].shape(), few.shapes[name])
+    derived = [name for name in few.shapes if name not in samples]
+    row_axes = {name: _row_axis(few.shapes[name], more.shapes.get(name)) for name in derived}
+    constant = [name for name in derived if name not in grows and not values[name]]
+    return Outline(
+        latents=tuple((name, few.shapes[name]) for name in few.free),
+        free=few.free,
+        likelihood=likelihood,
+        on_outcome=on_outcome,
+        observing=observing,
+        reported=(*few.free, *constant),
+        per_row={name: axis for name, axis in row_axes.items() if axis is not None},
+        has_mean_site="mean" in derived and _is_mean_response(few, "mean" in grows),
+        params=tuple(name for name, site in few.sites.items() if _is_unlearned(site)),
+        is_proper=all(
+            name in few.free and can_sample(site) and site["scale"] is None
+            for name, site in samples.items()
+            if name not in likelihood
+        ),
+    )
+
+
+def _check_one_number_a_row(name: str, expected: Shape, observed: Shape) -> None:
+    shape = np.broadcast_shapes(expected, observed)
+    if math.prod(shape) != FEW or shape != observed:
+        raise ModelError(
+            f"Site {name!r} has a distribution of shape {expected} and observes shape {observed} "
+            f"for {FEW} rows. It must give one number a row: look for a stray axis."
         )
 
 
-def _probe_inputs(runner: Runner, width: int, size: int) -> tuple[np.ndarray, ...]:
-    rng = np.random.default_rng(0)
-    action = np.arange(3) % (runner.n_actions or 1)
-    x = rng.uniform(0.1, 1.9, (3, width))
-    return rng.uniform(-0.5, 0.5, size), x, np.array([1.0, 0.0, 1.0]), action
+def _row_axis(few: Shape, more: Shape | None) -> int | None:
+    """The one axis along which a site follows the number of rows, if there is one."""
+    if FEW not in few or more is None or len(few) != len(more):
+        return None
+    differing = [(axis, a, b) for axis, (a, b) in enumerate(zip(few, more, strict=True)) if a != b]
+    return differing[0][0] if [sizes[1:] for sizes in differing] == [(FEW, MORE)] else None
+
+
+def _is_mean_response(survey: _Survey, grows: bool) -> bool:
+    """Whether the deterministic site "mean" is the user's own, with one number a row."""
+    shape = survey.shapes["mean"]
+    if grows and math.prod(shape) != FEW:
+        raise ModelError(f"Site 'mean' has shape {shape} for {FEW} rows. It must be ({FEW},).")
+    is_reparameterised = "mean_decentered" in survey.free or "mean_base" in survey.free
+    return not is_reparameterised and (grows or math.prod(shape) == 1)
+
+
+def _is_unlearned(site: dict[str, Any]) -> bool:
+    """LocScaleReparam's "_centered" changes no posterior, and a random module's are empty."""
+    is_own = site["type"] == "param" and not site["name"].endswith("_centered")
+    return is_own and bool(jax.tree.leaves(site["value"]))

@@ -64,6 +64,11 @@ class LinearTarget(Target):
         return self.view.names
 
     @property
+    def coordinates(self) -> list[str]:
+        slopes = [f"weights[{column}]" for column in self.columns]
+        return ["intercept"] * self.model.intercept + slopes + ["noise"] * self.model.learns_noise
+
+    @property
     def has_fixed_prior(self) -> bool:
         return None not in self.given[1] and not self.model.learns_noise
 

@@ -10,7 +10,6 @@ from jax import Array
 
 from bayesbandits._backend import pytree, static
 from bayesbandits.data.rows import Data, Rows
-from bayesbandits.data.space import View
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.scaling import moments
 from bayesbandits.models.traced_target import TracedTarget
@@ -96,10 +95,6 @@ class ProjectedTraced(TracedTarget):
     """A user's model whose view is state, not structure."""
 
     view: Any = field(default=None)
-
-    def prior_moments(self) -> tuple[Any, Any]:
-        """Those of the plain target, which is hashable and so caches them."""
-        return TracedTarget(self.program, View(self.view.names, None)).prior_moments()
 
 
 def through(target: Any, view: Projection) -> Any:

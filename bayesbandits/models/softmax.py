@@ -9,7 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesbandits import _checks
-from bayesbandits.models.tracing import ModelError
+from bayesbandits.models.binding import ModelError
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,11 @@ class Target(abc.ABC):
         """Whether the prior ignores the data and `sample_prior` draws from it exactly."""
 
     @property
+    def coordinates(self) -> list[str]:
+        """A name for each coordinate of z: the site that it sets."""
+        return [f"z[{i}]" for i in range(self.size)]
+
+    @property
     def is_joint(self) -> bool:
         """Whether one fit covers all named actions."""
         return False
@@ -41,6 +46,26 @@ class Target(abc.ABC):
     @property
     def is_log_concave(self) -> bool:
         """Whether the posterior is known to be log-concave in z."""
+        return False
+
+    @property
+    def has_proper_prior(self) -> bool:
+        """Whether `sample_prior` draws from the prior, as it is scaled now."""
+        return True
+
+    @property
+    def has_mean(self) -> bool:
+        """Whether `response` knows the mean. Only `bb.fit` takes a model for which it does not."""
+        return True
+
+    @property
+    def simulates_y(self) -> bool:
+        """Whether `sample_y` draws outcomes as they are recorded, which censoring prevents."""
+        return True
+
+    @property
+    def checks_rows(self) -> bool:
+        """Whether `check_rows` can refuse what `check_outcomes` takes."""
         return False
 
     @abc.abstractmethod
@@ -74,6 +99,22 @@ class Target(abc.ABC):
     @abc.abstractmethod
     def accepts(self, y: Any) -> Any:
         """Which of these finite host values y can take."""
+
+    def row_sites(self, z: Array, row: Rows) -> dict[str, Array]:
+        """The deterministic sites that have a value for each row, at one row."""
+        return {}
+
+    def log_priors(self, z: Array) -> dict[str, Array]:
+        """The parts of the log prior, by site where they are known."""
+        return {"prior": self.log_prior(z)}
+
+    def require_mean(self) -> None:
+        """Refuse to go on without the mean response."""
+        return
+
+    def check_rows(self, x: np.ndarray, y: Any = None, action: Any = 0) -> None:
+        """Refuse host features (n, d) that the model cannot take, with outcomes unless NaN."""
+        return
 
     def rescaled(self, data: Data) -> Self:
         """The target with its data-scaled priors brought up to date, if it has any."""
@@ -130,7 +171,7 @@ class Target(abc.ABC):
         if valid is not True and not np.all(valid):
             value = np.ravel(y)[np.argmin(valid)]
             raise ValueError(
-                f"{name} is {value:g}, which the model's site 'y' cannot take. Correct the value "
+                f"{name} is {value:g}, which the model's outcome cannot be. Correct the value "
                 "or choose a model that can: linear() takes any number, logistic() 0 or 1, and "
                 "poisson() counts."
             )

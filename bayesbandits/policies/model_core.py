@@ -18,8 +18,8 @@ from bayesbandits.data.space import Space
 from bayesbandits.inference.choice import as_method
 from bayesbandits.inference.methods.closed_form import has_closed_form
 from bayesbandits.models.adapter import adapt, check_model
+from bayesbandits.models.binding import ModelError
 from bayesbandits.models.builtin import linear, logistic
-from bayesbandits.models.tracing import ModelError
 from bayesbandits.online.learner import Learned, Learner
 from bayesbandits.online.memory import State
 from bayesbandits.online.schedule import Schedule

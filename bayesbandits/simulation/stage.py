@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import Snapshot, as_key, default_key
+from bayesbandits._backend import Trace, as_key, default_key
 from bayesbandits.data.space import Space
 from bayesbandits.envs.base import Env, Feedback, Round
 
@@ -38,12 +38,12 @@ class Stage:
             shapes.extend([drawn.x.shape, drawn.value.shape])
             return world, drawn, probe.respond(world, drawn, action)
 
-        snapshot = Snapshot(one_round, np.zeros(2, np.uint32), np.int64(0), np.int64(0))
+        trace = Trace(one_round, np.zeros(2, np.uint32), np.int64(0), np.int64(0))
         x, (count,) = shapes
         columns = tuple(getattr(env, "columns", None) or Space.numbered(x[-1]).columns)
         if len(columns) != x[-1]:
             raise ValueError(f"env.columns has {len(columns)} names for {x[-1]} features.")
-        return cls(env, Space(columns, count if len(x) == 1 else None), count, snapshot.digest)
+        return cls(env, Space(columns, count if len(x) == 1 else None), count, trace.digest)
 
     def reset(self, key: Array) -> Any:
         """`env.reset`."""

@@ -19,8 +19,8 @@ from scipy import special
 
 import bayesbandits as bb
 from bayesbandits.data.rows import Data, Rows
-from bayesbandits.inference.batch import prepare
 from bayesbandits.inference.importance import pareto_khat
+from bayesbandits.inference.problem import prepare
 
 
 @pytest.mark.parametrize("shape", [0.2, 0.5, 0.9])

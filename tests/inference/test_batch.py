@@ -160,6 +160,37 @@ def test_arviz_tree_has_labels_and_pointwise_groups(table):
     )
 
 
+def test_arviz_checks_counts_and_priors():
+    import arviz as az
+
+    def counts(x, y=None):
+        slope = numpyro.sample("slope", dist.Normal().expand([1]))
+        level = numpyro.sample("level", dist.Gamma(200, 100))  # far from what the data say
+        numpyro.sample("visits", dist.Poisson(level * jax.numpy.exp(x @ slope)), obs=y)
+
+    x = np.linspace(-1, 1, 30)[:, None]
+    y = np.random.default_rng(0).poisson(5, 30)
+    conflict = {}
+    for model in (bb.models.poisson(), counts):
+        tree = bb.fit(model, x, y, bb.Laplace()).to_arviz(500)
+        assert tree["posterior_predictive"]["y"].dtype.kind == "i"
+        conflict |= az.psense_summary(tree)["prior"].to_dict()
+    az.plot_ppc_rootogram(tree), az.plot_prior_posterior(tree)
+    assert float(tree["prior"]["level"].mean()) == pytest.approx(2, abs=0.02)
+    assert conflict["intercept"] < 0.05 < conflict["level"]
+
+
+def test_tables_are_read_as_an_agent_reads_them():
+    frame = pd.DataFrame({"plan": ["free", "Pro ", "pro", "free"], "age": [1.0, 2, 4, 3]})
+    y = np.ma.array([1.0, 5, 6, 1e9], mask=[0, 0, 0, 1])
+    model = bb.models.linear(3.0, 2.0, intercept=False)
+    posterior = bb.fit(model, frame, y)
+    mean, _ = ridge(np.array([[1.0, 0, 1], [0, 1, 2], [0, 1, 4]]), y.data[:3], 3.0, 2.0)
+    assert posterior.summary()["mean"].to_list() == pytest.approx(mean, abs=0.15)
+    query = [{"age": 10, "plan": "PRO", "name": "Ann"}]
+    assert posterior.quantile(query, 0.5) == pytest.approx([mean[1] + 10 * mean[2]])
+
+
 def test_global_settings_are_left_alone(table):
     bb.fit(bb.models.linear(), *table).draws()
     assert jax.numpy.ones(1).dtype == np.float32
@@ -168,9 +199,11 @@ def test_global_settings_are_left_alone(table):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"X": [1.0, 2]}, r"X must have 2 axes.*reshape"),
-        ({"X": [[1.0], [np.inf]]}, r"X\[1, 0\] is inf"),
-        ({"X": [["a"], ["b"]]}, "X must hold only numbers"),
+        ({"X": np.ones((2, 1, 1))}, "X must be a table"),
+        ({"X": [[1.0], [np.inf]]}, "X column 'x0', row 1, is infinite"),
+        ({"X": [[1.0], [None]]}, "row 1, is missing.*allow_missing"),
+        ({"X": {"day": np.array(["2026-01-05", "NaT"], "M8[D]")}}, "'day' holds dates"),
+        ({"y": ["no", "yes"]}, "holds the text 'no'"),
         ({"y": [0, 1, 1]}, r"y has shape \(3,\)"),
         ({"y": [0, 0.5]}, "y is 0.5"),
         ({"inference": bb.ClosedForm()}, "no closed form"),

@@ -7,6 +7,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from numpyro.contrib.control_flow import scan
 from numpyro.infer.util import potential_energy
 from truth import pooled_reward, ridge
 
@@ -21,10 +22,6 @@ def slope(x):
 
 def observe(mean, y):
     numpyro.sample("y", dist.Normal(mean), obs=y)
-
-
-def misnamed(x, y=None):
-    numpyro.sample("obs", dist.Normal(slope(x)), obs=y)
 
 
 def unobserved(x, y=None):
@@ -43,8 +40,32 @@ def discrete_latent(x, y=None):
     observe(slope(x) * numpyro.sample("switch", dist.Bernoulli(0.5)), y)
 
 
-def with_param(x, y=None):
-    observe(slope(x) + numpyro.param("bias", 0.0), y)
+def in_scan(x, y=None):
+    def step(level, _):
+        return numpyro.sample("walk", dist.Normal(level)), None
+
+    observe(scan(step, 0.0, None, length=3)[0], y)
+
+
+def subsampled(x, y=None):
+    with numpyro.plate("rows", len(x), subsample_size=5) as chosen:
+        observe(slope(x[chosen]), y[chosen])
+
+
+def moving_bound(x, y=None):
+    numpyro.sample("y", dist.Uniform(-9, numpyro.sample("top", dist.LogNormal())), obs=y)
+
+
+def counts_by_numpy(x, y=None):
+    observe(numpyro.sample("level", dist.Normal().expand([len(np.unique(x))]))[0], y)
+
+
+def changes_with_size(x, y=None):
+    observe(slope(x) * (2 if len(x) > 15 else 1), y)
+
+
+def standardises(x, y=None):
+    observe(slope(x), (y - y.mean()) / y.std())
 
 
 def across_rows(x, y=None):
@@ -56,7 +77,7 @@ def prior_from_data(x, y=None):
 
 
 def trailing_axis(x, y=None):
-    observe(slope(x)[:, None], y)
+    observe(slope(x)[:, None] * x, y)
 
 
 def wrong_mean(x, y=None):
@@ -71,15 +92,20 @@ def plain_numpy(x, y=None):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (misnamed, "'obs' is observed.*name it 'y'"),
         (unobserved, "'y' is not observed.*obs=y"),
-        (no_outcome, "no sample site 'y'"),
+        (no_outcome, "No site is observed"),
         (latent_per_row, "'effect' has shape.*number of rows"),
         (discrete_latent, "'switch' is a discrete latent.*Sum it out"),
-        (with_param, "'bias' is a numpyro.param.*numpyro.sample"),
+        (in_scan, "'walk' is a latent inside NumPyro's scan.*cumsum"),
+        (subsampled, "'rows' subsamples"),
+        (moving_bound, "'y' can take depend on the latents"),
+        (counts_by_numpy, "declare an argument `n_city`"),
+        (changes_with_size, "NumPyro's value for a table differs"),
+        (standardises, "'y' of one row depends on the other rows"),
+        (lambda dose, age, y: None, "'age' matches none of the columns.*inputs="),
         (across_rows, "'y' of one row depends on the other rows"),
         (prior_from_data, "'level' depends on the data"),
-        (trailing_axis, r"'y' has batch shape \(7, 1\)"),
+        (trailing_axis, "failed on x of shape|one number a row"),
         (wrong_mean, "'mean' has shape"),
         (plain_numpy, "use jax.numpy"),
         (lambda x: None, r"Write model\(x, y=None\)"),
@@ -127,7 +153,7 @@ def test_a_mean_site_is_the_mean_response():
 
     posterior = bb.fit(model, X, Y, bb.Laplace())
     np.testing.assert_allclose(posterior.quantile([[0.0, 0]], 0.5), 10)
-    assert set(posterior.draws()) == {"w"}
+    assert set(posterior.draws()) == {"w", "mean"}
 
 
 def test_an_edited_model_is_never_served_from_a_stale_compilation():

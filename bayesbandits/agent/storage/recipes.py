@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bayesbandits.data.tables import plain
-from bayesbandits.models.adapter import Custom
+from bayesbandits.models.binding import Custom
 
 _PACKAGES = ("bayesbandits.policies.", "bayesbandits.inference.", "bayesbandits.models.")
 _PART_METHODS = {"bind", "refit", "__call__"}  # of a policy, an inference method and a model
@@ -61,7 +61,8 @@ def build(recipe: Any, given: Mapping[str, Any]) -> Any:
 def _build(recipe: Any, argument: str, given: Any = None) -> Any:
     wraps = isinstance(recipe, dict) and recipe.get("class") == "Custom"
     if wraps and given is not None and not isinstance(given, Custom):
-        return Custom(given, _build(recipe["fields"]["features"], argument))
+        directions = {k: _build(v, argument) for k, v in recipe["fields"].items() if k != "model"}
+        return Custom(given, **directions)
     if given is not None:
         return given
     if isinstance(recipe, list):

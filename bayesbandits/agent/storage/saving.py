@@ -20,7 +20,7 @@ from bayesbandits.agent.storage.packing import (
 )
 from bayesbandits.agent.storage.recipes import MissingPartError
 from bayesbandits.data.actions import Actions, as_labels
-from bayesbandits.models.tracing import ModelError
+from bayesbandits.models.binding import ModelError
 from bayesbandits.policies.base import check_policy
 
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)

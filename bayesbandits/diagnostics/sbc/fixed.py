@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits import _checks
 from bayesbandits._backend import as_key, over_runs, pick, seed_words, to_numpy
-from bayesbandits.data.rows import Data, Rows
+from bayesbandits.data.rows import Data
 from bayesbandits.diagnostics.sbc.ranks import DRAWS, Trials, rank, weighted_draws
 from bayesbandits.inference.base import Belief
-from bayesbandits.inference.batch import Compiled, batch_belief, prepare
+from bayesbandits.inference.batch import Compiled, batch_belief
 from bayesbandits.inference.choice import method_for
+from bayesbandits.inference.problem import prepare
 from bayesbandits.models.target import Target
 from bayesbandits.simulation.spread import chunks
 
@@ -45,16 +45,15 @@ class FixedTrials:
         cls, model: Any, X: Any, inference: Any, action: Any, batch: bool, horizons: Any, seed: int
     ) -> Self:
         """Check the arguments of `bb.calibrate`. `horizons` None is all rows."""
-        x = _checks.numbers_array("design", X, 2)
+        target, rows, _, _ = prepare(model, X, None, action)
+        x = rows.x
         if not len(x):
             raise ValueError("design has no rows. Give the features (n, d) to simulate y at.")
         horizons = np.array([len(x)] if horizons is None else horizons)
         if horizons[-1] > len(x):
             raise ValueError(f"horizons reach {horizons[-1]}, and design has only {len(x)} rows.")
-        target, _, _, labels = prepare(model, X, np.full(len(x), np.nan), action)
         require_fixed_prior(target, "the model")
-        codes = np.searchsorted(labels, action) if labels else np.zeros(len(x), dtype=int)
-        data = Data.of(Rows(x, np.zeros(len(x)), codes, np.ones(len(x))))
+        data = Data.of(rows)
         return cls(Compiled.of(method_for(target, inference)), batch, target, data, horizons, seed)
 
     @property

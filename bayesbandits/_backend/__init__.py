@@ -1,7 +1,7 @@
 """How the package uses JAX: precision, random keys, pytrees, traces and native routines."""
 
-from bayesbandits._backend.keys import as_key, default_key, seed_words
-from bayesbandits._backend.native import (
+from bayesbandits._backend.compiling import compiled
+from bayesbandits._backend.devices import (
     fused,
     inline,
     inline_cpu,
@@ -10,9 +10,10 @@ from bayesbandits._backend.native import (
     over_runs,
     platform,
 )
+from bayesbandits._backend.keys import as_key, default_key, seed_words
 from bayesbandits._backend.precision import float64
-from bayesbandits._backend.pytrees import pick, pytree, select, static, to_numpy
-from bayesbandits._backend.traces import Trace, compilation_token, compiled, numpyro_alone
+from bayesbandits._backend.pytrees import embedded, pick, pytree, select, static, to_numpy
+from bayesbandits._backend.traces import Trace, compilation_token, mapped, numpyro_alone
 
 __all__ = [
     "Trace",
@@ -20,10 +21,12 @@ __all__ = [
     "compilation_token",
     "compiled",
     "default_key",
+    "embedded",
     "float64",
     "fused",
     "inline",
     "inline_cpu",
+    "mapped",
     "numpyro_alone",
     "on_cpu",
     "once",

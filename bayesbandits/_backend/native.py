@@ -1,16 +1,14 @@
-"""Cut XLA's overheads on small CPU work.
+"""All that the package asks of JAX and XLA beyond their public interface. It only buys speed.
 
 XLA runs a program as a sequence of kernels, and on the small arrays of a bandit round the hops
 between them cost more than the arithmetic. It can also emit a whole call as one routine, which it
-does unasked only for tiny loops. `fused` asks for that wherever it is safe and pays.
+does unasked only for tiny loops. `as_one_routine` asks for that wherever it is safe and pays.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 from jax.experimental.xla_metadata import xla_metadata_call
 from jax.extend import core
 from jaxlib.xla_client import make_cpu_client
@@ -30,61 +28,17 @@ PRIMITIVES = frozenset(
 )
 
 
-def fused[R](function: Callable[..., R]) -> Callable[..., R]:
-    """`function`, as one routine if it is small and plain enough. Use it inside `jax.jit`."""
-    traced = jax.jit(function, inline=True)
-
-    def call(*args: Any) -> R:
-        if not on_cpu() or not _is_plain(traced.trace(*args).jaxpr):
-            return traced(*args)
-        return xla_metadata_call(traced, xla_cpu_small_call="true", inlineable="false")(*args)
-
-    return call
+def as_one_routine[R](jitted: Any, *args: Any) -> Callable[..., R]:
+    """A jitted function as one CPU routine, if on these arguments it is small and plain enough."""
+    if not _is_plain(jitted.trace(*args).jaxpr):
+        return jitted
+    return xla_metadata_call(jitted, xla_cpu_small_call="true", inlineable="false")
 
 
-def once[T](value: T) -> T:
-    """`value`, computed once and stored. XLA would work it out again inside each of its uses."""
-    return jax.lax.optimization_barrier(value)
-
-
-def over_runs[R](function: Callable[..., R], *runs: Any) -> R:
-    """Map over a leading axis: in turn on the CPU, side by side on an accelerator."""
-    if on_cpu():
-        return jax.lax.map(lambda run: function(*run), runs)
-    return jax.vmap(function)(*runs)
-
-
-@functools.cache
-def inline_cpu() -> Any:
-    """A CPU device of our own that computes in the calling thread.
-
-    JAX's own hands each call to a worker thread, which takes several times as long as a live
-    decision does, and can be told otherwise only by a global setting.
-    """
+def synchronous_cpu() -> Any:
+    """A new CPU device that computes in the calling thread."""
     client: Any = make_cpu_client(asynchronous=False)
     return client.devices()[0]
-
-
-def inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Run a call in float64 on `inline_cpu`, whatever accelerators there are."""
-
-    @functools.wraps(function)
-    def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(True), jax.default_device(inline_cpu()):
-            return function(*args, **kwargs)
-
-    return scoped
-
-
-def platform() -> str:
-    """The kind of device that JAX computes on here, such as "cpu" or "gpu"."""
-    device = jax.config.jax_default_device or jax.default_backend()
-    return getattr(device, "platform", device)
-
-
-def on_cpu() -> bool:
-    """Whether what is being traced will run on a CPU."""
-    return platform() == "cpu"
 
 
 def _is_plain(jaxpr: Any) -> bool:

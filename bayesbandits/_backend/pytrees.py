@@ -32,3 +32,16 @@ def pick[T](tree: T, index: Any) -> T:
 def to_numpy[T](tree: T) -> T:
     """Bring every leaf to the host, where it keeps its precision outside `float64`."""
     return jax.tree.map(np.asarray, tree)
+
+
+def embedded[T](small: Any, large: T) -> T:
+    """A host copy of `large`, with each leaf of `small` written into the leading corner."""
+    known = dict(jax.tree.leaves_with_path(small))
+
+    def embed(path: Any, leaf: np.ndarray) -> np.ndarray:
+        leaf = np.array(leaf)
+        if (part := known.get(path)) is not None:
+            leaf[tuple(map(slice, part.shape))] = part
+        return leaf
+
+    return jax.tree.map_with_path(embed, large)

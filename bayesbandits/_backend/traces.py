@@ -69,7 +69,7 @@ class Trace:
 
 
 @functools.lru_cache(maxsize=32)
-def compiled(trace: Trace, *in_axes: tuple[int | None, ...]) -> Callable[..., Any]:
+def mapped(trace: Trace, *in_axes: tuple[int | None, ...]) -> Callable[..., Any]:
     """`trace` under a vmap for each of `in_axes`, innermost first. The latest few stay compiled."""
     return jax.jit(functools.reduce(jax.vmap, in_axes, lambda *args: trace(*args)))
 

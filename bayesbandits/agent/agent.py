@@ -352,7 +352,7 @@ class Agent:
         if own_seed is not None:
             state.seed, state.ledger.stream, state.hears_rewards = own_seed, new_stream(), False
             if state.engine is not None:
-                state.engine.rng = np.random.default_rng(own_seed)
+                state.engine.reseed(own_seed)
         agent = cls.__new__(cls)
         agent._start(state)
         return agent

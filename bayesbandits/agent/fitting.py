@@ -13,7 +13,7 @@ from bayesbandits.agent.state import State
 from bayesbandits.data.actions import BLOCKED, IS_UNKNOWN, WAS_BLOCKED, Label
 from bayesbandits.data.logs import AUTO, Events, read_log
 from bayesbandits.data.tables import as_text, map_distinct
-from bayesbandits.policies.base import Event
+from bayesbandits.online.events import Event
 
 CHUNK_NUMBERS = 2**18  # about as many features are encoded at once, which stay in the cache
 
@@ -49,7 +49,7 @@ def fit(state: State, log: Any, **columns: Any) -> None:
     intake.commit(engine)
     rows = np.flatnonzero(compliance | rewarded)
     settles = rewarded | (compliance & ~is_open)
-    engine.learn_many(_chunks(replace(events, reward=reward), rows, compliance, settles), len(rows))
+    engine.learn_many(_chunks(replace(events, reward=reward), rows, compliance, settles))
     state.fingerprints.add_many(prints[rows], memory.COMPLETE)
     if events.ids is not None and keys is not None:
         states = np.where(rewarded, memory.COMPLETE, memory.COMPLIANCE)

@@ -65,7 +65,7 @@ def posterior(state: State, model: str) -> Posterior | ActionPosteriors:
             "This agent has seen no data, so it does not know its features yet. Call decide or "
             "fit first."
         )
-    if not (learners := engine.core.learners):
+    if not (learners := engine.core.models):
         raise TypeError(f"{state.policy!r} holds no posterior. Use a policy such as bb.CompTS().")
     _checks.one_of("model", model, list(learners))
     names = dict(zip(engine.space.columns, state.encoder.names, strict=True))

@@ -28,8 +28,8 @@ from bayesbandits.agent.settings import Settings, as_seconds
 from bayesbandits.data.actions import NOT_GIVEN, Actions
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.messages import warn
-from bayesbandits.policies.base import Event, Policy
-from bayesbandits.policies.model_core import ModelCore
+from bayesbandits.online.events import Event
+from bayesbandits.policies.base import Policy
 
 Clock = Callable[[], Any]
 
@@ -148,7 +148,7 @@ class State:
 
     def _settle_as_missing(self, entry: Entry) -> None:
         assert self.engine is not None
-        imputes = not isinstance(self.engine.core, ModelCore)  # spare the others an empty event
+        imputes = not self.engine.core.is_refittable  # spare the others an empty event
         if imputes and entry.feedback.learned != NOTHING:
             self._teach(entry, entry.feedback._replace(reward=None), False, True)
 

@@ -45,6 +45,12 @@ class Summary(NamedTuple):
             self if other is None else Summary(*(a + b for a, b in zip(self, other, strict=True)))
         )
 
+    def through(self, slope: Any, shift: Any) -> "Summary":
+        """The summary as a function of u, for z = slope · u + shift."""
+        score = (self.score - self.information @ shift) @ slope
+        information = slope.T @ self.information @ slope
+        return Summary(information, score, self.quadratic(shift), self.weight)
+
     def quadratic(self, z: Array) -> Array:
         """Q(z)."""
         return self.constant + z @ (self.information @ z - 2 * self.score)

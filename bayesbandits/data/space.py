@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -29,6 +30,11 @@ class Space:
     def numbered(cls, width: int, n_actions: int | None = None) -> "Space":
         """A space of `width` columns called x0, x1, ..."""
         return cls(tuple(f"x{j}" for j in range(width)), n_actions)
+
+    @property
+    def sizes(self) -> "Space":
+        """This space without its names, which compiled code must not depend on."""
+        return Space.numbered(len(self.columns), self.n_actions)
 
     def locate(self, feature: str | int, argument: str = "features") -> tuple[int, ...]:
         """The encoded columns behind a column name, a categorical input or a position."""
@@ -61,6 +67,7 @@ class Space:
         return View(names, picks)
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class View:
     """One model's columns: each pick is a position, or one-hot positions to read as a code."""

@@ -18,7 +18,8 @@ from bayesbandits.diagnostics.faithfulness import RUN_NUTS, Verdict
 from bayesbandits.diagnostics.predictions import pointwise
 from bayesbandits.inference.beliefs.particles import Particles
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.policies.base import Core, Offer, best
+from bayesbandits.online.events import Offer
+from bayesbandits.policies.base import Core, best
 
 OFFERS, DRAWS = 32, 4096
 MOST_DISTANCE = 0.05  # halving the sds of a close contest gives about 0.1
@@ -114,14 +115,15 @@ def check_decisions(
     if not loose or offers is None:
         reason = "No model has learned a row yet" if loose else "Every posterior is exact"
         return Check("faithful", name, "not checked" if loose else "ok", f"{reason}."), None
-    true, rng = dict(held), np.random.default_rng(seed)
+    true, rng = held, np.random.default_rng(seed)
     for model, each in loose.items():
         if len(truths := [v.truth for v in each if v.truth is not None]) < len(each):
             finding = f"There are no trustworthy {model} draws to compare with."
             unasked = not any("reference_rhat" in verdict.numbers for verdict in each)
             return Check("faithful", name, "not checked", finding, RUN_NUTS * unasked), None
         z: Any = np.array([z[np.linspace(0, len(z) - 1, DRAWS // 2).astype(int)] for z in truths])
-        true[model] = held[model]._replace(beliefs=jax.vmap(Particles.of)(z))
+        beliefs = jax.vmap(Particles.of)(z)
+        true = true.having(**{model: held.learned[model]._replace(beliefs=beliefs)})
     chances = np.array(
         [
             _chances(core, state, offers, rng.standard_normal((DRAWS, core.outlook_noise(state))))

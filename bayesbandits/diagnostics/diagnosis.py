@@ -72,7 +72,7 @@ def _diagnose_agent(
     # Only copying happens under the agent's lock, so it keeps deciding during the checks.
     with inspecting(agent) as state:
         engine = state.engine
-        names = [] if engine is None else [name for name in MODELS if name in engine.core.learners]
+        names = [] if engine is None else [name for name in MODELS if name in engine.core.models]
         if engine is None or not names:
             finding = f"{state.policy!r} holds no posterior."
             finding = finding if engine else "This agent has seen no data."

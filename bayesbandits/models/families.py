@@ -56,7 +56,7 @@ FAMILIES = {
     ),
     "poisson": Family(
         lambda eta, _: dist.Poisson(jnp.exp(eta), validate_args=False),
-        jnp.exp,
+        lambda eta: jnp.exp(jnp.minimum(eta, 300)),  # finite under a prior that is not yet scaled
         lambda mean: mean,
         lambda y: (y >= 0) & (y % 1 == 0),
         intercept_scale=1.5,

@@ -14,7 +14,7 @@ from jax import Array
 from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 
-from bayesbandits._backend import Trace, compiled, to_numpy
+from bayesbandits._backend import Trace, mapped, to_numpy
 from bayesbandits.models.binding import Binding, ModelError
 from bayesbandits.models.contract import FEW, Outline
 from bayesbandits.models.outcome import PROBES, Reading, plain, read
@@ -69,7 +69,7 @@ def probes(levels: tuple[int, ...], n_actions: int | None) -> Table:
 
 def evaluate(facts: Trace, z: np.ndarray, table: Table) -> Facts:
     """The facts (len(z), n, ...) of each row of a table at each z."""
-    function, count = compiled(facts, (None, 0, 0, 0), (0, None, None, None)), len(table[1])
+    function, count = mapped(facts, (None, 0, 0, 0), (0, None, None, None)), len(table[1])
     batches = (np.arange(first, first + BATCH) for first in range(0, count, BATCH))
     each = [function(z, *(part.take(i, 0, mode="clip") for part in table)) for i in batches]
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :count], *to_numpy(each))
@@ -99,7 +99,7 @@ def whole(binding: Binding, outline: Outline, n: int) -> Trace:
 def compare(found: Facts, theirs: Trace, table: Table, outline: Outline) -> None:
     """Refuse a model unless its rows, taken one by one, add up to NumPyro's density of them all."""
     latents = {name: found.values[name][:, 0] for name in outline.free}
-    terms, values = to_numpy(compiled(theirs, (0, None, None, None))(latents, *table))
+    terms, values = to_numpy(mapped(theirs, (0, None, None, None))(latents, *table))
     if differing := sorted(terms.keys() ^ found.terms.keys()):
         raise ModelError(
             f"Site {differing[0]!r} exists only for some numbers of rows. Write the likelihood as "

@@ -25,6 +25,7 @@ class LinearTarget(Target):
     Where the noise is learned, a last coordinate holds log ρ², with ρ = sd / `scaling.noise`.
 
     Attributes:
+        model: The likelihood, without the arguments that `view` and `given` have resolved.
         given: The user's prior means and scales, None where they come from the data.
         slope_budget: The most prior variance that all data-scaled slopes together may add to η,
             in units of one slope's. It keeps wide problems from exploring for ever.
@@ -43,7 +44,8 @@ class LinearTarget(Target):
         given = model.given(space, view.names)
         if not given[0]:
             raise ValueError(f"{model} has no columns and no intercept. Use intercept=True.")
-        return cls(model.unit_scaling(given), model, view, given)
+        nameless = replace(model, prior_scale=None, prior_mean=None, features=None)
+        return cls(model.unit_scaling(given), nameless, view, given)
 
     @property
     def family(self) -> Family:
@@ -205,6 +207,19 @@ class LinearTarget(Target):
             means = jnp.append(level if free_level else np.nan_to_num(mean[0]), means)
         scales = jnp.where(np.isnan(scale), scales, np.nan_to_num(scale))
         return replace(self, scaling=Scaling(stats.center[:-1], means, scales, noise))
+
+    def carried(self, old: Self, summary: Summary) -> Summary:
+        """Exact, since the old z is an affine function M z + c of the new."""
+        if self.has_fixed_prior:
+            return summary
+        was, now = old.scaling, self.scaling
+        recenter = jnp.eye(self.width)
+        if self.model.intercept:
+            recenter = recenter.at[0, 1:].set(was.center - now.center)
+        slope = recenter * now.scale / was.scale[:, None]
+        moved = summary.through(slope, (recenter @ now.mean - was.mean) / was.scale)
+        units = (was.noise / now.noise) ** 2
+        return Summary(*(units * part for part in moved))._replace(weight=moved.weight)
 
     def _outcome_scales(self, stats: Moments, unit: Array | None) -> tuple[Any, Any, Any]:
         """One unit of η, the prior mean of the level, and the noise sd or a guess at it."""

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
-from bayesbandits._backend import Trace, as_key, compiled, default_key, pick, seed_words, to_numpy
+from bayesbandits._backend import Trace, as_key, default_key, mapped, pick, seed_words, to_numpy
 from bayesbandits.models import guard
 from bayesbandits.models.binding import Binding
 from bayesbandits.models.contract import FEW, Outline
@@ -244,7 +244,7 @@ def _examine(density: Density) -> Findings:
 def _has_mean(density: Density, response: Trace) -> bool:
     """Whether the mean response exists for some latents and features."""
     x, _, action = pick(guard.probes(density.levels, density.n_actions), np.s_[:: len(PROBES)])
-    function = compiled(response, (None, 0, 0), (0, None, None))
+    function = mapped(response, (None, 0, 0), (0, None, None))
     return bool(np.any(function(guard.points(_examine(density).center), x, action)[2]))
 
 

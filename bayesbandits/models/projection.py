@@ -97,7 +97,7 @@ class ProjectedTraced(TracedTarget):
     view: Any = field(default=None)
 
 
-def through(target: Any, view: Projection) -> Any:
+def through(target: Any, view: Any) -> Any:
     """`target`, which was made for the columns that `view` returns, on the raw features."""
     kind = ProjectedLinear if isinstance(target, LinearTarget) else ProjectedTraced
     parts: dict[str, Any] = vars(target) | {"view": view}

@@ -120,6 +120,10 @@ class Target(abc.ABC):
         """The target with its data-scaled priors brought up to date, if it has any."""
         return self
 
+    def carried(self, old: Self, summary: Summary) -> Summary:
+        """A summary that was taken under `old`, in the coordinates of this rescaled target."""
+        return summary
+
     def compressed(self, data: Data) -> Data:
         """`data` as sufficient statistics, if the model has them."""
         return data

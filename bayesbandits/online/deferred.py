@@ -17,7 +17,8 @@ from bayesbandits.data.rows import Data, Rows
 from bayesbandits.inference.base import Belief, LinearBelief
 from bayesbandits.inference.beliefs.gaussian import Gaussian
 from bayesbandits.inference.methods.closed_form import ClosedForm
-from bayesbandits.online.learner import Learned, Learner
+from bayesbandits.online.blockwise import Blockwise
+from bayesbandits.online.learner import Learned
 
 DEPTH = 32
 GATHERED = 8  # rows of the factor read at a time
@@ -106,7 +107,7 @@ class DeferredForm(ClosedForm):
         return Deferred.of(super().refit(target, data, belief, key))
 
 
-class DeferredLearner(Learner):
+class DeferredLearner(Blockwise):
     """Updates one block in place, where picking it out would copy its factor."""
 
     def update(self, state: Learned, row: Rows) -> Learned:
@@ -134,11 +135,11 @@ class DeferredLearner(Learner):
 
         # Under vmap a `cond` would settle in every round; a loop runs only when some run is due.
         every = jax.lax.while_loop(lambda every: every.count[action] == DEPTH, settle, every)
-        return state._replace(beliefs=every, fresh=state.fresh.at[action].add(row.weight))
+        return state._replace(beliefs=every).counting(action, row.weight)
 
 
-def deferred_if_wide(learner: Learner) -> Learner:
+def deferred_if_wide(learner: Blockwise) -> Blockwise:
     """A `DeferredLearner` in place of a wide, exact one with named actions; else `learner`."""
     if learner.is_exact and learner.is_separate and learner.target.size >= WIDE:
-        return DeferredLearner.of(learner.target, DeferredForm(), learner.space)
+        return learner.as_kind(DeferredLearner, inference=DeferredForm())
     return learner

@@ -18,7 +18,7 @@ class DeviceHistory(History):
     def append(self, rows: Rows, time: Any) -> None:
         first = self._starts + self.count
         (self.rows, self.time), added = _append((self.rows, self.time), (rows, time), first)
-        self.count += np.asarray(added)
+        self.count = self.count + np.asarray(added)
 
     def _allocate(self, runs: int, width: int) -> None:
         size = runs * self.capacity

@@ -2,16 +2,19 @@
 
 import math
 import mmap
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from bayesbandits._backend import to_numpy
+from bayesbandits._backend import pick, to_numpy
 from bayesbandits.data.rows import BLOCK, Data, Rows, Summary
 
 
 class History:
     """A table of fixed shape, so that refits compile once; pages are claimed as rows arrive.
+
+    Nothing in use is ever overwritten, so a shallow copy keeps what it had.
 
     Attributes:
         rows: Each column with shape (runs, capacity, ...), oldest rows first.
@@ -40,7 +43,7 @@ class History:
             slots = slots.ravel()[source]
             for column, values in columns:
                 _flat(column)[slots] = _flat(values).take(source, axis=0)
-        self.count += keep.sum(axis=1)
+        self.count = self.count + keep.sum(axis=1)
 
     def data(self, now: np.ndarray, count: np.ndarray | None = None) -> tuple[Data, np.ndarray]:
         """The oldest `count` rows (all if None) as of round `now`, grouped by block.
@@ -57,19 +60,31 @@ class History:
         data = Data(table, stop - sizes, stop, order, summary, step)
         return data, totals if summary is None else totals + summary.weight
 
-    def drop(self, count: np.ndarray, summary: Summary, now: np.ndarray) -> None:
+    def remove(self, rows: Rows) -> None:
+        """Take the newest row equal to each of these (n, ...) out of a single run, if any is."""
+        count = self.count[0]
+        held = pick(self.rows, np.s_[0, :count])
+        wanted, keep = Counter(_keys(rows)), np.ones(count, dtype=bool)
+        alike = np.flatnonzero(np.isin(held.y, rows.y) & np.isin(held.x.sum(1), rows.x.sum(1)))[
+            ::-1
+        ]
+        for place, key in zip(alike, _keys(pick(held, alike)), strict=True):
+            keep[place] = wanted[key] == 0
+            wanted[key] -= not keep[place]
+        time = self.time[:, :count][:, keep]
+        self.clear()
+        self.append(pick(held, np.s_[None, keep]), time)
+
+    def clear(self) -> None:
+        """Go on with a new, empty table and the same summary."""
+        self.count = 0 * self.count
+        self._allocate(len(self.count), self.rows.x.shape[-1])
+
+    def drop(self, count: np.ndarray, summary: Summary | None, now: np.ndarray) -> None:
         """Replace the oldest `count` rows of each run by `summary`, taken in round `now`."""
         self._shift(count)
-        self.count -= count
+        self.count = self.count - count
         self.summary, self.folded_at = summary, np.array(now, dtype=float)
-
-    def of_block(self, run: int, block: int, now: np.ndarray) -> tuple[Rows, Summary | None]:
-        """A copy of one block's rows, with their present weights, and its summary."""
-        data, _ = self.data(now)
-        index = np.arange(data.start[run, block], data.stop[run, block])
-        index = index if data.order is None else data.order[index]
-        summary = data.summary and Summary(*(part[run, block] for part in data.summary))
-        return Rows(*(np.asarray(column[index]) for column in data.rows)), summary
 
     @property
     def _starts(self) -> np.ndarray:
@@ -102,16 +117,21 @@ class History:
         return Rows(*map(_flat, self.rows._replace(weight=weight))), order, sizes, totals
 
     def _shift(self, count: np.ndarray) -> None:
-        for run in np.flatnonzero(count):
-            for column in (*self.rows, self.time):
-                rest = column[run, count[run] : self.count[run]]
-                column[run, : len(rest)] = rest
+        old = (*self.rows, self.time)
+        self._allocate(len(count), self.rows.x.shape[-1])
+        for run, first in enumerate(count):
+            for column, source in zip((*self.rows, self.time), old, strict=True):
+                column[run, : self.count[run] - first] = source[run, first : self.count[run]]
 
     def _summary(self, now: np.ndarray) -> Summary | None:
         if self.summary is None or math.isinf(self.window):
             return self.summary
         decay = np.exp((self.folded_at - now) / self.window)
         return Summary(*((part.T * decay).T for part in self.summary))
+
+
+def _keys(rows: Rows) -> list[bytes]:
+    return [row.tobytes() for row in np.column_stack([rows.x, rows.y, rows.action]) + 0.0]
 
 
 def _zeros(shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:

@@ -1,30 +1,24 @@
-"""One model learned online: a belief for each block of weights, updated and refitted."""
+"""The protocol of one model learned online, and the state that goes with it."""
 
-import functools
+import abc
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import as_key, compilation_token, once, over_runs, pick, select
+from bayesbandits._backend import over_runs, pick
 from bayesbandits.data.rows import Data, Rows, Summary
-from bayesbandits.data.space import Space
-from bayesbandits.inference import predictive
-from bayesbandits.inference.base import Belief, Inference
-from bayesbandits.inference.choice import method_for
-from bayesbandits.inference.methods.closed_form import ClosedForm, NormalInverseGamma
+from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.target import Target
-
-SETTLED_ROWS = 50  # for each coefficient
-COSTLY_REFIT = 256**3
+from bayesbandits.online.events import Lesson
 
 
-class Learned(NamedTuple):
-    """A learner's state.
+class Learned[Extra](NamedTuple):
+    """A learner's state. `target` and `extra` say what its summary of older rows means.
 
     Attributes:
         target: The model with its current scaling.
@@ -32,7 +26,8 @@ class Learned(NamedTuple):
         kept: The weight of each block's rows at the last refit.
         fresh: The weight that each block has learned since.
         refitted_at: The round of the last refit.
-        extra: Whatever a subclass keeps between refits.
+        is_worn: Whether an update has found that a refit should not wait.
+        extra: What one kind of learner keeps between refits.
     """
 
     target: Any
@@ -40,176 +35,192 @@ class Learned(NamedTuple):
     kept: Any
     fresh: Any
     refitted_at: Any
-    extra: Any = None
+    is_worn: Any
+    extra: Extra
+
+    @classmethod
+    def start(cls, target: Any, beliefs: Any, blocks: int, extra: Any = None) -> "Learned":
+        """A state that has learned nothing."""
+        zeros = jnp.zeros(blocks)
+        return cls(target, beliefs, zeros, zeros, jnp.zeros(()), jnp.array(False), extra)
+
+    def counting(self, block: Any, weight: Any) -> "Learned[Extra]":
+        """This state with more fresh weight in one block."""
+        fresh = with_block(self.fresh, at_block(self.fresh, block) + weight, block)
+        return self._replace(fresh=fresh)
+
+    def refitted(self, kept: Any, now: Any) -> "Learned[Extra]":
+        """This state with its counts as they stand after a refit in round `now`."""
+        nothing = {"fresh": 0 * self.fresh, "is_worn": self.is_worn & False}
+        return self._replace(kept=kept, refitted_at=now, **nothing)
+
+
+class State[Own](NamedTuple):
+    """All that one run of a policy knows, in plain arrays.
+
+    Attributes:
+        rounds: The rounds observed.
+        learned: Each learner's state, by name.
+        own: What a policy keeps beside its learners.
+    """
+
+    rounds: Any
+    learned: dict[str, Learned]
+    own: Own
+
+    def having(self, **learned: Learned) -> "State[Own]":
+        """This state with those of some learners replaced."""
+        return self._replace(learned=self.learned | learned)
+
+
+class RowLayout(NamedTuple):
+    """How a learner's history holds its rows.
+
+    Attributes:
+        features: The length d of a feature vector.
+        groups: How many values of `action` the rows are sorted by; 1 for no sorting.
+        copies: How many feature vectors lie end to end in x.
+        extras: How many other numbers follow them.
+    """
+
+    features: int
+    groups: int
+    copies: int = 1
+    extras: int = 0
+
+    @property
+    def width(self) -> int:
+        """The length of x."""
+        return self.copies * self.features + self.extras
+
+    def changed(self, x: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Rows' x (..., width) with `change` applied to each feature vector."""
+        *vectors, rest = np.split(x, self.features * np.arange(1, self.copies + 1), axis=-1)
+        return np.concatenate([*map(change, vectors), rest], axis=-1)
 
 
 @dataclass(frozen=True)
-class Learner:
-    """Pure functions of one model, one inference method and one run. Equal learners share code.
+class Learner(abc.ABC):
+    """One model, as pure functions of one run. Equal learners share compiled code.
 
-    With named actions each has its own independent block of weights, unless the model is joint.
-    Where a method takes `x`, it is the context (d,) of named actions or the candidates (K, d).
+    Attributes:
+        lesson: The row that it takes from an event.
+        layout: How its rows are kept.
+        needs: The other learners whose state a refit reads.
     """
 
-    needs: ClassVar[tuple[str, ...]] = ()  # the other learners whose state a refit reads
+    lesson: Lesson
+    layout: RowLayout
+    needs: tuple[str, ...]
 
-    target: Target = field(compare=False)
-    inference: Inference = field(compare=False)
-    space: Space
-    identity: Any
+    @abc.abstractmethod
+    def init(self, key: Array) -> Learned:
+        """The state before any data."""
 
-    @classmethod
-    def of(cls, target: Target, inference: Any, space: Space) -> Self:
-        """The learner of `target`; `inference` None is the model's default."""
-        method = method_for(target, inference)
-        identity = jax.tree.structure(target), compilation_token(method) or method
-        return cls(target, method, space, identity)
+    @abc.abstractmethod
+    def update(self, state: Learned, row: Rows) -> Learned:
+        """Learn one row cheaply. A row of weight 0 changes nothing."""
 
-    @property
-    def is_separate(self) -> bool:
-        """Whether each action has its own block."""
-        return self.space.n_actions is not None and not self.target.is_joint
+    @abc.abstractmethod
+    def refit(
+        self, state: Learned, data: Data, key: Array, *needed: Learned
+    ) -> tuple[Learned, Summary | None]:
+        """The state given all of `data`, and the data's summary in that state's terms.
 
-    @property
-    def blocks(self) -> int:
-        """The number of blocks."""
-        return (self.space.n_actions or 1) if self.is_separate else 1
+        The bounds and the summary of `data` have a leading axis over groups.
+        """
 
-    @property
-    def groups(self) -> int:
-        """How many groups the history sorts rows into by their `action`: one for each block."""
-        return self.blocks
+    def fold(self, state: Learned, data: Data) -> Summary | None:
+        """Each group's summary with the rows of `data` added; None to let old rows go."""
+        return None
 
     @property
-    def row_width(self) -> int:
-        """The length of x in this learner's rows."""
-        return len(self.space.columns)
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether updates alone keep the posterior exact."""
-        return isinstance(self.inference, ClosedForm) and self.target.has_fixed_prior
+    def is_linear(self) -> bool:
+        """Whether a summary is exact wherever the rows are expanded."""
+        return False
 
     def can_wait(self, state: Learned) -> Any:
-        """Whether to put a refit off until the rows have doubled, if none are being forgotten.
+        """Whether (runs,) to put a refit off, from a state with a leading axis over runs."""
+        return np.False_
 
-        Closed-form updates are exact, so a refit only scales the prior again, which changes next
-        to nothing once the rows are many and bear out the scale of the noise. And for a very
-        large model with fewer rows than weights, refits would be nearly all of the cost. `state`
-        may have a leading axis over runs.
+    def posterior(self, state: Learned, data: Data, block: int) -> Posterior:
+        """On the host, what one block believes, with the rows behind it."""
+        raise TypeError(f"{type(self).__name__} holds no posterior.")
+
+    @abc.abstractmethod
+    def grown(
+        self, old: Learned, new: Learned, rows: Callable[[], tuple[Rows, Rows]]
+    ) -> tuple[Learned, np.ndarray | None]:
+        """On the host, `old` from a narrower space written into this learner's `new` start.
+
+        Also returns where each coordinate of the old summary lies in a new one, or None if that
+        cannot be told. `rows` gives a few of the rows so far, as they were and as they are now.
         """
-        if self.is_exact or not predictive.has_marginals(state.target, state.beliefs):
-            return np.bool_(self.is_exact)
-        size, kept, fresh = self.target.size, state.kept.sum(-1), state.fresh.sum(-1)
-        is_settled = isinstance(self.inference, ClosedForm) & (kept >= SETTLED_ROWS * size)
-        if isinstance(state.beliefs, NormalInverseGamma):
-            variance = state.beliefs.rate.sum(-1) / state.beliefs.shape.sum(-1)
-            is_settled &= (variance > 0.3) & (variance < 1.3)  # normal noise gives 2/π
-        is_costly = self.blocks * max(size, 32) ** 3 >= COSTLY_REFIT
-        return (is_settled | (is_costly & (kept < self.blocks * size))) & (fresh < kept)
 
-    def init(self, key: Array) -> Learned:
-        """Every block at the same prior, so that untried actions tie."""
-        belief = self.inference.init(self.target, key)
-        beliefs = jax.tree.map(lambda a: jnp.broadcast_to(a, (self.blocks, *jnp.shape(a))), belief)
-        zeros = jnp.zeros(self.blocks)
-        return Learned(jax.tree.map(jnp.asarray, self.target), beliefs, zeros, zeros, jnp.zeros(()))
 
-    def update(self, state: Learned, row: Rows) -> Learned:
-        """Learn one row, touching only its block."""
-        block = row.action if self.blocks > 1 else 0
+class Predictor(Learner):
+    """A learner that says what each action's mean response may be.
 
-        def get(leaf: Array) -> Array:
-            return jax.lax.dynamic_index_in_dim(leaf, block, keepdims=False)
+    `x` is the context (d,) of named actions, or the candidates (K, d).
 
-        def put(leaf: Array, new: Array) -> Array:
-            return jax.lax.dynamic_update_index_in_dim(leaf, new, block, 0)
+    Attributes:
+        target: The model before any data.
+        is_separate: Whether each named action has a block of its own.
+    """
 
-        def learn(beliefs: Any) -> Any:
-            belief = once(jax.tree.map(get, beliefs))
-            return jax.tree.map(put, beliefs, belief.update(state.target, row))
+    target: Target
+    is_separate: Any
 
-        beliefs = jax.lax.cond(row.weight > 0, learn, lambda beliefs: beliefs, state.beliefs)
-        return state._replace(
-            beliefs=beliefs, fresh=put(state.fresh, get(state.fresh) + row.weight)
-        )
-
-    def refit(self, state: Learned, data: Data, key: Array, *needed: Learned) -> Learned:
-        """Rescale on all rows, then refit each block. `data` has a leading axis over blocks."""
-        target = select(is_folded(data), state.target, state.target.rescaled(pooled(data)))
-        return self.refit_blocks(state._replace(target=target), data, key)
-
-    def refit_blocks(self, state: Learned, data: Data, key: Array) -> Learned:
-        """Refit each block under the state's scaling."""
-
-        def refit(belief: Belief, data: Data) -> Belief:
-            return self.inference.refit(state.target, data, belief, key)
-
-        return state._replace(beliefs=map_leading(refit, state.beliefs, data))
-
-    def fold(self, state: Learned, data: Data) -> Summary:
-        """Each block's summary with the rows of `data` added."""
-        return map_leading(lambda b, d: state.target.summarise(b.center, d), state.beliefs, data)
-
-    def summary(self, state: Learned, folded: Summary | None) -> Summary | None:
-        """All that a block's belief rests on beside its rows. Called on the host."""
-        return folded
-
+    @abc.abstractmethod
     def noise_size(self, state: Learned) -> int:
-        """How many standard normal numbers `sample` takes."""
-        if self.is_separate and predictive.has_marginals(state.target, state.beliefs):
-            return 2 * self.blocks
-        return self.blocks * jax.eval_shape(lambda b: pick(b, 0), state.beliefs).noise_size
+        """How many standard normal numbers `sample` takes. `state` may hold only shapes."""
 
+    @abc.abstractmethod
     def sample(self, state: Learned, x: Array, noise: Array) -> Array:
-        """One joint posterior draw (K,) of the actions' mean responses."""
-        target, noise = state.target, noise.reshape(self.blocks, -1)
-        if self.is_separate and predictive.has_marginals(target, state.beliefs):
-            draw = functools.partial(predictive.draw_marginal, target)
-            return self._each_block(draw, state.beliefs, x, noise)
-        z = jax.vmap(lambda belief, noise: belief.draw(noise))(state.beliefs, noise)
-        return self._each_action(lambda z, *rows: predictive.means(target, z, *rows), z, x)
+        """One joint posterior draw (K,)."""
 
+    @abc.abstractmethod
     def expected(self, state: Learned, x: Array) -> Array:
-        """A point prediction (K,) of the actions' mean responses."""
-        return self._each_action(
-            lambda belief, *rows: predictive.expected(state.target, belief, *rows), state.beliefs, x
-        )
+        """A point prediction (K,)."""
 
+    @abc.abstractmethod
     def bounds(self, state: Learned, x: Array, score: Any) -> Array:
         """The lower and upper quantiles (2, K) at ∓`score`; see `predictive.bounds`."""
-        return self._each_action(
-            lambda b, x, a: predictive.bounds(state.target, b, x, a, score), state.beliefs, x
-        )
 
-    def _each_action(self, function: Callable[..., Array], blocks: Any, x: Array) -> Array:
-        """Apply `function(block, x (n, d), action (n,)) -> (..., n)` to all K actions."""
-        count = self.space.n_actions or x.shape[0]
-        actions = jnp.arange(count)
-        if self.is_separate:
-            return self._each_block(
-                lambda block, x, a: function(block, x[None], a[None])[..., 0], blocks, x, actions
-            )
-        return function(pick(blocks, 0), jnp.broadcast_to(x, (count, x.shape[-1])), actions)
 
-    def _each_block(
-        self, function: Callable[..., Array], blocks: Any, x: Array, each: Array
-    ) -> Array:
-        """Map `function(block, x, each)` over the blocks, into the last axis."""
-        if self.blocks * self.target.size**2 < 2**13:
-            return jax.vmap(function, (0, None, 0), -1)(blocks, x, each)
-        # Given one x for all blocks, XLA would transpose every factor in every round.
-        return jax.vmap(function, 0, -1)(blocks, jnp.broadcast_to(x, (self.blocks, *x.shape)), each)
+def at_block[T](tree: T, block: Any) -> T:
+    """One block of every leaf, without the gather that indexing would compile to."""
+    return jax.tree.map(lambda a: jax.lax.dynamic_index_in_dim(a, block, keepdims=False), tree)
+
+
+def with_block[T](tree: T, part: T, block: Any) -> T:
+    """`tree` with one block of every leaf replaced, in place where XLA can."""
+    return jax.tree.map(
+        lambda a, b: jax.lax.dynamic_update_index_in_dim(a, b, block, 0), tree, part
+    )
+
+
+def of_run(data: Data, run: int) -> Data:
+    """One run's part of data whose bounds and summary have a leading axis over runs."""
+    start, stop, summary = pick((data.start, data.stop, data.summary), run)
+    return replace(data, start=start, stop=stop, summary=summary)
 
 
 def pooled(data: Data) -> Data:
-    """The rows of all blocks together, oldest first."""
-    return Data(data.rows, data.start[0], data.stop[-1])
+    """The rows of all groups together, oldest first."""
+    return Data(data.rows, data.start[0], data.stop[-1], prepare=data.prepare)
 
 
 def is_folded(data: Data) -> Any:
-    """Whether a summary holds rows. It is in scaled coordinates, which must then stay put."""
+    """Whether a summary holds rows."""
     return np.False_ if data.summary is None else data.summary.weight.sum() > 0
+
+
+def group_of(data: Data, group: int) -> tuple[Rows, Summary | None]:
+    """On the host, a copy of one group's rows, with their present weights, and its summary."""
+    index = np.arange(data.start[group], data.stop[group])
+    index = index if data.order is None else data.order[index]
+    return Rows(*(np.asarray(column[index]) for column in data.rows)), pick(data.summary, group)
 
 
 def map_leading[T](function: Callable[[Any, Data], T], tree: Any, data: Data) -> T:
@@ -225,27 +236,3 @@ def map_leading[T](function: Callable[[Any, Data], T], tree: Any, data: Data) ->
     if len(data.start) == 1:
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], one(*pick(parts, 0)))
     return over_runs(one, *parts)
-
-
-@jax.jit(static_argnums=0)
-def refit_runs(
-    learner: Learner, state: Learned, data: Data, needed: tuple[Learned, ...], runs: tuple[Any, ...]
-) -> Learned:
-    """`learner.refit` for each run, compiled apart from the rounds.
-
-    `runs` holds each one's seed words, the weight of its blocks, its round, and whether it is due.
-    """
-
-    def refit(run: tuple[Any, ...], data: Data) -> Learned:
-        old, needed, (words, kept, now, is_due) = run
-        new = old._replace(kept=kept, fresh=jnp.zeros_like(kept), refitted_at=now)
-        key = jax.random.fold_in(as_key(words), now.astype(jnp.uint32))
-        return select(is_due, learner.refit(new, data, key, *needed), old)
-
-    return map_leading(refit, (state, needed, runs), data)
-
-
-@jax.jit(static_argnums=0)
-def fold_runs(learner: Learner, state: Learned, data: Data) -> Summary:
-    """`learner.fold` for each run."""
-    return map_leading(learner.fold, state, data)

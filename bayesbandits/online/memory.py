@@ -3,30 +3,28 @@
 The simulator and the live agent both drive their state through this class.
 """
 
+import copy
+import functools
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from bayesbandits._backend import on_cpu, pick, to_numpy
-from bayesbandits.data.rows import Rows
-from bayesbandits.inference.methods.closed_form import has_closed_form
+from bayesbandits._backend import as_key, compiled, on_cpu, select, to_numpy
+from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.online.device_history import DeviceHistory
 from bayesbandits.online.history import History
-from bayesbandits.online.learner import Learned, Learner, fold_runs, refit_runs
+from bayesbandits.online.learner import Learned, Learner, State, map_leading, of_run
 from bayesbandits.online.schedule import Schedule
-
-State = dict[str, Any]
 
 PIECE = 512  # `add` always has room for this many rows
 
 
 class Memory:
     """One history for each learner, over runs whose states share a leading axis.
-
-    A state maps each learner's name to its `Learned`, and "rounds" to the rounds observed.
 
     Args:
         words: The seed words (runs, 2) of each run's refits.
@@ -41,7 +39,7 @@ class Memory:
         most_rows: int = 2**62,
     ) -> None:
         self.learners, self.schedule, self.words = learners, schedule, words
-        self.limits = {name: schedule.limit(one.row_width) for name, one in learners.items()}
+        self.limits = {name: schedule.limit(one.layout.width) for name, one in learners.items()}
         # On the host, spare room costs nothing and lets similar horizons share a compilation.
         kind = History if on_cpu() else DeviceHistory
         enough = max(4096, 1 << (most_rows - 1).bit_length()) if on_cpu() else most_rows
@@ -49,88 +47,117 @@ class Memory:
             name: kind(
                 len(words),
                 min(2 * self.limits[name] + PIECE, enough),
-                learner.row_width,
-                learner.groups,
+                one.layout.width,
+                one.layout.groups,
                 schedule.window,
             )
-            for name, learner in learners.items()
+            for name, one in learners.items()
         }
+
+    def draft(self) -> Self:
+        """A memory to change in place of this one, which stays whole until that is done.
+
+        They share their tables, so go on with only one of them.
+        """
+        other = copy.copy(self)
+        other.histories = {name: copy.copy(one) for name, one in self.histories.items()}
+        return other
+
+    def copy(self) -> Self:
+        """A memory with tables of its own."""
+        other = self.draft()
+        for history in other.histories.values():
+            history.drop(0 * history.count, history.summary, history.folded_at)
+        return other
 
     @property
     def room(self) -> int:
         """The most rows that one call of `add` takes."""
         return min(self.limits.values(), default=2**16) + PIECE
 
-    @property
-    def is_full(self) -> bool:
-        """Whether `fold` must be called before the next `add`."""
-        return any((one.count > self.limits[name]).any() for name, one in self.histories.items())
-
     def add(self, rows: Mapping[str, Rows], time: Any) -> None:
         """Keep each learner's rows (runs, n, ...), learned in rounds `time` (runs, n)."""
         for name, history in self.histories.items():
             history.append(rows[name], time)
 
+    def look(self, state: State, events: int) -> State:
+        """Fold and refit what is due after `events` events; `state` itself if nothing is."""
+        state = self.fold(state)
+        rounds, due = np.asarray(state.rounds), {}
+        for name, learner in self.learners.items():
+            learned = state.learned[name]
+            counts = to_numpy(learned._replace(target=None, beliefs=None, extra=None))
+            can_wait = functools.partial(learner.can_wait, learned)
+            due[name] = self.schedule.is_due(events, rounds, counts, can_wait)
+        return self._refit(state, due)
+
     def fold(self, state: State) -> State:
         """Fold the oldest rows of any full history into its summary."""
         for name, history in self.histories.items():
-            if (full := history.count > self.limits[name]).any():
-                # Rows are expanded about a fresh posterior; a linear model needs only its scaling.
-                stale = full
-                if history.summary is not None and has_closed_form(self.learners[name].target):
-                    stale = full & ~history.summary.weight.any(axis=1)
-                if stale.any():
-                    state = self._refit(state, {name: stale})
-                count, now = full * (history.count - self.limits[name] // 2), _now(state)
-                summary = fold_runs(self.learners[name], state[name], history.data(now, count)[0])
-                history.drop(count, to_numpy(summary), now)
+            if not (full := history.count > self.limits[name]).any():
+                continue
+            learner, summary, now = self.learners[name], None, np.array(state.rounds)
+            count = full * (history.count - self.limits[name] // 2)
+            if self.schedule.summarises(learner.layout.width):
+                # Rows are expanded about a fresh posterior; a linear model needs only a scaling.
+                is_scaled = history.summary is not None and history.summary.weight.any(axis=1)
+                state = self._refit(state, {name: full & ~np.bool_(is_scaled & learner.is_linear)})
+                data = history.data(now, count)[0]
+                summary = to_numpy(_fold_runs(learner, state.learned[name], data))
+            history.drop(count, summary, now)
         return state
 
     def refit(self, state: State, names: Collection[str]) -> State:
         """Refit the named learners and those that need them."""
         return self._refit(state, dict.fromkeys(names, True))
 
-    def refit_scheduled(self, state: State) -> State:
-        """Refit each learner in the runs where it gains from that."""
-        if self.schedule.half_life is not None:
-            return self.refit(state, self.learners)
-        due = _gains(tuple(self.learners.values()), [state[name] for name in self.learners])
-        return self._refit(state, dict(zip(self.learners, to_numpy(due), strict=True)))
+    def posterior(self, state: State, name: str, run: int = 0, block: int = 0) -> Posterior:
+        """The belief that one block holds now, with the rows behind it."""
+        learned = jax.tree.map(lambda leaf: np.array(leaf[run]), state.learned[name])
+        data = of_run(self.histories[name].data(np.array(state.rounds))[0], run)
+        return self.learners[name].posterior(learned, data, block)
 
     def _refit(self, state: State, runs: Mapping[str, Any]) -> State:
         """`runs` marks, by learner, the runs to refit."""
-        state, now = dict(state), _now(state)
+        now = np.array(state.rounds)
         for name, learner in self.learners.items():
             due = np.zeros(len(now), dtype=bool)
             for source in (name, *learner.needs):
                 due |= runs.get(source, False)
             if not due.any():
                 continue
-            history = self.histories[name]
+            history, old = self.histories[name], state.learned[name]
             data, kept = history.data(now, due * history.count)
-            kept = kept.reshape(len(kept), learner.blocks, -1).sum(axis=-1)
+            kept = kept.reshape(*old.kept.shape, -1).sum(axis=-1)
             # A run without rows stays as it began, whichever runs it is computed beside.
-            due &= (kept + np.asarray(state[name].kept)).any(axis=1)
+            due &= (kept + np.asarray(old.kept)).any(axis=1)
             if due.any():
-                needed = tuple(state[other] for other in learner.needs)
-                new = refit_runs(learner, state[name], data, needed, (self.words, kept, now, due))
-                state[name] = jax.block_until_ready(new)  # before the history changes under it
+                needed = tuple(state.learned[other] for other in learner.needs)
+                result = _refit_runs(learner, old, data, needed, (self.words, kept, now, due))
+                new, summary = jax.block_until_ready(result)  # before the history changes under it
+                history.summary, history.folded_at = to_numpy(summary), now
+                state = state.having(**{name: new})
         return state
 
-    def posterior(self, state: State, name: str, run: int = 0, block: int = 0) -> Posterior:
-        """The belief that one block holds now, with the rows behind it."""
-        learned = pick(to_numpy(state[name]), run)
-        rows, summary = self.histories[name].of_block(run, block, _now(state))
-        summary = self.learners[name].summary(learned, summary)
-        belief = jax.tree.map(np.array, pick(learned.beliefs, block))
-        target = jax.tree.map(np.array, learned.target)
-        return Posterior(target, belief, rows, summary, self.learners[name].inference)
+
+@compiled()
+def _refit_runs(
+    learner: Learner, state: Learned, data: Data, needed: Any, runs: tuple[Any, ...]
+) -> tuple[Learned, Summary | None]:
+    """`learner.refit` for each run, compiled apart from the rounds.
+
+    `runs` holds each one's seed words, the weight of its blocks, its round, and whether it is due.
+    """
+
+    def refit(run: tuple[Any, ...], data: Data) -> tuple[Learned, Summary | None]:
+        old, needed, (words, kept, now, is_due) = run
+        key = jax.random.fold_in(as_key(words), now.astype(jnp.uint32))
+        new = learner.refit(old.refitted(kept, now), data, key, *needed)
+        return select(is_due, new, (old, data.summary))
+
+    return map_leading(refit, (state, needed, runs), data)
 
 
-def _now(state: State) -> np.ndarray:
-    return np.array(state["rounds"])
-
-
-@jax.jit(static_argnums=0)
-def _gains(learners: tuple[Learner, ...], states: list[Learned]) -> list[Any]:
-    return [~one.can_wait(state) for one, state in zip(learners, states, strict=True)]
+@compiled()
+def _fold_runs(learner: Learner, state: Learned, data: Data) -> Summary | None:
+    return map_leading(learner.fold, state, data)

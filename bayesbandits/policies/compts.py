@@ -6,8 +6,9 @@ from typing import Any
 from jax import Array
 
 from bayesbandits.data.space import Space
-from bayesbandits.online.memory import State
-from bayesbandits.policies.base import Core, Offer
+from bayesbandits.online.events import Offer
+from bayesbandits.online.learner import State
+from bayesbandits.policies.base import Core
 from bayesbandits.policies.model_core import CompliancePolicy, ModelCore
 from bayesbandits.policies.published.non_compliant import Published
 

@@ -13,9 +13,9 @@ from bayesbandits._backend import once
 from bayesbandits.data.space import Space
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.target import Target
-from bayesbandits.online.learner import Learned
-from bayesbandits.online.memory import State
-from bayesbandits.policies.base import Core, Offer
+from bayesbandits.online.events import Offer
+from bayesbandits.online.learner import Learned, State
+from bayesbandits.policies.base import Core
 from bayesbandits.policies.model_core import CompliancePolicy, ModelCore, Reading
 from bayesbandits.policies.published import guarantee
 from bayesbandits.policies.published.non_compliant import Published
@@ -34,12 +34,12 @@ class Optimism:
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
         """The optimistic values (K,)."""
-        rounds = jnp.minimum(state["rounds"], core.schedule.window)
+        rounds = jnp.minimum(state.rounds, core.schedule.window)
         rising = -jax.scipy.special.ndtri(jax.lax.rsqrt(rounds + 4))
         score = once(rising) if self.score is None else jnp.asarray(self.score)
 
         def bounds(name: str, learned: Learned, x: Array) -> Array:
-            both = core.learners[name].bounds(learned, x, score)
+            both = core.models[name].bounds(learned, x, score)
             if name == "reward" and self.score is None and _learns_noise(learned.target):
                 return both + _benefit_of_doubt(learned, both, score, rounds + 4)
             return both
@@ -60,13 +60,14 @@ class AdaptiveOptimism:
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
         """The optimistic values (K,)."""
-        rounds = jnp.minimum(state["rounds"], core.schedule.window) + 4
+        rounds = jnp.minimum(state.rounds, core.schedule.window) + 4
 
         def bounds(name: str, learned: Learned, x: Array) -> Array:
-            learner = core.learners[name]
+            learner = core.models[name]
 
             def score(rows: Array) -> Array:
-                share = rounds / (learner.blocks * learner.target.size)
+                blocks = offer.allowed.sum() if learner.is_separate else 1
+                share = rounds / (blocks * learner.target.size)
                 square = 1.25 + jnp.log(jnp.clip(share / rows, 1, 1e12))
                 is_doubted = name == "reward" and _learns_noise(learned.target)
                 return jnp.sqrt(square + _doubt(rounds, rows) if is_doubted else square)
@@ -154,7 +155,7 @@ class _Widths:
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
         policy, n = self.policy, self.policy.horizon
-        d = {name: learner.target.size for name, learner in core.learners.items()}
+        d = {name: learner.target.size for name, learner in core.models.items()}
         length = policy.weight_bound or (d["reward"] / policy.ridge) ** 0.5
         widths = {
             "reward": guarantee.reward_width(
@@ -163,7 +164,7 @@ class _Widths:
             "compliance": guarantee.compliance_width(d["compliance"], n, policy.least_slope),
         }
         reward, compliance = (
-            core.learners[name].bounds(state[name], offer.x, jnp.asarray(width))[1]
+            core.models[name].bounds(state.learned[name], offer.x, jnp.asarray(width))[1]
             for name, width in widths.items()
         )
         return compliance * jnp.clip(reward, max=policy.reward_cap)

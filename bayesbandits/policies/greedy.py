@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from jax import Array
 
 from bayesbandits.data.space import Space
-from bayesbandits.online.memory import State
-from bayesbandits.policies.base import Core, Offer
+from bayesbandits.online.events import Offer
+from bayesbandits.online.learner import State
+from bayesbandits.policies.base import Core
 from bayesbandits.policies.model_core import CompliancePolicy, ModelCore
 
 
@@ -18,7 +19,7 @@ class PointEstimate:
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
         """The predicted values (K,)."""
-        return core.parts(state, offer, lambda n, s, x: core.learners[n].expected(s, x))["value"]
+        return core.parts(state, offer, lambda n, s, x: core.models[n].expected(s, x))["value"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

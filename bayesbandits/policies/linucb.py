@@ -40,4 +40,5 @@ class LinUCB(RewardPolicy):
     def bind(self, space: Space) -> Core:
         """The policy's functions on `space`."""
         core = self.core(space, Optimism(None if self.alpha is None else float(self.alpha)))
-        return replace(core, reward=deferred_if_wide(core.reward))
+        reward: Any = core.reward
+        return replace(core, reward=deferred_if_wide(reward))

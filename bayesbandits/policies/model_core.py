@@ -5,7 +5,7 @@ overridden round. Policies differ in their rule: they sample these, bound them o
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol
 
 import jax.numpy as jnp
@@ -13,17 +13,18 @@ import numpy as np
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits.data.rows import Rows
 from bayesbandits.data.space import Space
 from bayesbandits.inference.choice import as_method
 from bayesbandits.inference.methods.closed_form import has_closed_form
 from bayesbandits.models.adapter import adapt, check_model
 from bayesbandits.models.binding import ModelError
 from bayesbandits.models.builtin import linear, logistic
-from bayesbandits.online.learner import Learned, Learner
-from bayesbandits.online.memory import State
+from bayesbandits.online import events
+from bayesbandits.online.blockwise import Blockwise
+from bayesbandits.online.events import Lesson, Offer
+from bayesbandits.online.learner import Learned, Predictor, State
 from bayesbandits.online.schedule import Schedule
-from bayesbandits.policies.base import Core, Event, Offer
+from bayesbandits.policies.base import Core
 from bayesbandits.policies.override import OverrideLearner
 from bayesbandits.policies.replacements import ReplacementLearner
 
@@ -50,41 +51,33 @@ class ModelCore(Core):
 
     Attributes:
         compliance: None ignores compliance, and the value of an action is f.
-        override: The learner of b, or a fixed b.
+        override: The learner of b, or None if b is the fixed `override_value`.
         credit: Which rounds teach f; see `CompliancePolicy`.
     """
 
     rule: Rule
-    reward: Learner
-    compliance: Learner | None = None
-    override: OverrideLearner | float = 0.0
+    reward: Predictor
+    compliance: Predictor | None = None
+    override: OverrideLearner | None = None
+    override_value: float = 0.0
     credit: str = "taken"
 
     @property
-    def learners(self) -> dict[str, Learner]:
+    def models(self) -> dict[str, Predictor]:
         parts = {"reward": self.reward, "compliance": self.compliance, "override": self.override}
-        return {name: part for name, part in parts.items() if isinstance(part, Learner)}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    @property
+    def has_slots(self) -> bool:
+        counts_all = getattr(self.rule, "explores_every_block", False)
+        return not counts_all and all(model.is_separate for model in self.models.values())
 
     def init(self, key: Array) -> State:
         state = super().init(key)
-        if isinstance(self.override, OverrideLearner):
-            state["override"] = self.override.anchored(state["override"], state["reward"])
-        return state
-
-    def rows(self, event: Event) -> dict[str, Rows]:
-        if isinstance(self.reward, ReplacementLearner):
-            rows = {"reward": self.reward.row(event)}
-        elif self.credit == "taken":
-            rows = {"reward": event.reward_row(event.taken_x, event.taken, event.taken >= 0)}
-        else:
-            rows = {"reward": event.reward_row(event.x, event.action, event.complied == 1)}
-        if self.compliance is not None:
-            rows["compliance"] = Rows(
-                event.x, event.complied, event.action, event.compliance_weight
-            )
-        if isinstance(self.override, OverrideLearner):
-            rows["override"] = self.override.row(event)
-        return rows
+        if self.override is None:
+            return state
+        own, reward = state.learned["override"], state.learned["reward"]
+        return state.having(override=self.override.anchored(own, reward))
 
     def scores(self, state: State, offer: Offer, noise: Array) -> Array:
         return self.rule.scores(self, state, offer, noise)
@@ -92,35 +85,34 @@ class ModelCore(Core):
     def score_noise(self, state: State) -> int:
         return self.outlook_noise(state) if self.rule.is_random else 0
 
-    def outlook_noise(self, state: State) -> int:
-        return sum(learner.noise_size(state[name]) for name, learner in self.learners.items())
+    def noise_groups(self, state: State) -> list[int]:
+        return [model.noise_size(state.learned[name]) for name, model in self.models.items()]
 
     def outlook(self, state: State, offer: Offer, noise: Array) -> dict[str, Array]:
-        learners = self.learners
-        ends = np.cumsum([learner.noise_size(state[name]) for name, learner in learners.items()])
-        shares = dict(zip(learners, jnp.split(noise, ends[:-1]), strict=True))
-        return self.parts(state, offer, lambda n, s, x: learners[n].sample(s, x, shares[n]))
+        models, ends = self.models, np.cumsum(self.noise_groups(state))
+        shares = dict(zip(models, jnp.split(noise, ends[:-1]), strict=True))
+        return self.parts(state, offer, lambda n, s, x: models[n].sample(s, x, shares[n]))
 
     def parts(self, state: State, offer: Offer, read: Reading) -> dict[str, Array]:
         """f, g, b and the value, with each learner's part given by `read`.
 
         If it gives several rows (..., K) of g, there is a value for each.
         """
-        reward = read("reward", state["reward"], offer.x)
+        reward = read("reward", state.learned["reward"], offer.x)
         if self.compliance is None:
             return {"value": reward}
-        compliance = read("compliance", state["compliance"], offer.x)
-        if isinstance(self.override, OverrideLearner):
+        compliance = read("compliance", state.learned["compliance"], offer.x)
+        if self.override is not None:
 
             def lowest() -> Array:
-                predicted = self.reward.expected(state["reward"], offer.x)
+                predicted = self.reward.expected(state.learned["reward"], offer.x)
                 return jnp.where(offer.allowed, predicted, jnp.inf).min()
 
-            shared, x = self.override.inputs(state["override"], offer)
-            residual = read("override", state["override"], x)
-            overridden = self.override.combine(state["override"], shared, residual, lowest)
+            shared, x = self.override.inputs(state.learned["override"], offer)
+            residual = read("override", state.learned["override"], x)
+            overridden = self.override.combine(state.learned["override"], shared, residual, lowest)
         else:
-            overridden = jnp.full_like(reward, self.override)
+            overridden = jnp.full_like(reward, self.override_value)
         return {
             "value": overridden + compliance * (reward - overridden),
             "compliance": compliance,
@@ -139,15 +131,18 @@ class RewardPolicy:
             model's default.
         half_life: The observed rounds after which a row weighs half. None never forgets.
         history: The most rows kept for refits; older ones fold into a Gaussian summary.
+        refit_every: Run the inference method after every so many reports, and leave its output
+            untouched in between. None: refit as the data grow, and update in between.
     """
 
     reward: Any = field(default_factory=linear)
     inference: Any = field(default=None, hash=False)
     half_life: float | None = None
     history: int = Schedule.history
+    refit_every: int | None = None
 
     def __post_init__(self) -> None:
-        Schedule(self.half_life, self.history)
+        Schedule(self.half_life, self.history, self.refit_every)
         models = [name for name in ("reward", "compliance") if hasattr(self, name)]
         if isinstance(self.inference, Mapping):
             for name in self.inference:
@@ -165,14 +160,19 @@ class RewardPolicy:
 
     def core(self, space: Space, rule: Rule) -> ModelCore:
         """The core that applies `rule` to this policy's models."""
-        schedule = Schedule(self.half_life, self.history)
-        return ModelCore(space, schedule, rule, self._learner("reward", space))
+        schedule = Schedule(self.half_life, self.history, self.refit_every)
+        return ModelCore(space, schedule, rule, self._learner("reward", space, self._lesson))
+
+    @property
+    def _lesson(self) -> Lesson:
+        return events.reward_of_taken
 
     def _method(self, name: str) -> Any:
         return self.inference.get(name) if isinstance(self.inference, dict) else self.inference
 
-    def _learner(self, name: str, space: Space) -> Learner:
-        return Learner.of(adapt(getattr(self, name), space), self._method(name), space)
+    def _learner(self, name: str, space: Space, lesson: Lesson) -> Blockwise:
+        target, updates = adapt(getattr(self, name), space), self.refit_every is None
+        return Blockwise.of(target, self._method(name), space, lesson, updates)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -200,14 +200,21 @@ class CompliancePolicy(RewardPolicy):
             _checks.finite("override_value", self.override_value)
 
     def core(self, space: Space, rule: Rule) -> ModelCore:
-        plain, compliance = super().core(space, rule), self._learner("compliance", space)
+        core = super().core(space, rule)
+        compliance = self._learner("compliance", space, events.compliance)
         if not np.array_equal(compliance.target.accepts(np.array([0, 1, 0.5, 2])), [1, 1, 0, 0]):
             raise ModelError(
                 "Site 'y' of the compliance model must take exactly 0 and 1. Use "
                 "bb.models.logistic(), or a model whose 'y' is a Bernoulli."
             )
-        reward, fixed = plain.reward, self.override_value
+        reward: Any = core.reward
         if self.credit == "checked" and space.n_actions is None and has_closed_form(reward.target):
-            reward = ReplacementLearner(**vars(reward))
-        override = OverrideLearner.beside(reward) if fixed is None else float(fixed)
-        return ModelCore(space, plain.schedule, rule, reward, compliance, override, self.credit)
+            reward = ReplacementLearner.replacing(reward)
+        core = replace(core, reward=reward, compliance=compliance, credit=self.credit)
+        if self.override_value is None:
+            return replace(core, override=OverrideLearner.on(space, self.refit_every is None))
+        return replace(core, override_value=float(self.override_value))
+
+    @property
+    def _lesson(self) -> Lesson:
+        return events.reward_of_taken if self.credit == "taken" else events.reward_if_complied

@@ -11,16 +11,21 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from bayesbandits._backend import select
+from bayesbandits._backend import pick, pytree, select, static, to_numpy
 from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.data.space import Space
+from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.builtin import NOISE_RATE, NOISE_SHAPE, linear
 from bayesbandits.models.linear_target import LinearTarget
+from bayesbandits.models.projection import through
 from bayesbandits.models.scaling import moments
-from bayesbandits.online.learner import Learned, Learner, is_folded, pooled
-from bayesbandits.policies.base import Event, Offer
+from bayesbandits.online import growth
+from bayesbandits.online.blockwise import Blockwise
+from bayesbandits.online.events import Event, Offer
+from bayesbandits.online.learner import Learned, RowLayout, is_folded, pooled
 
 SLOPE_BUDGET = 1.0
 SHRINKAGES = (0.01, 0.03, 0.1, 0.3, 1.0)
@@ -38,37 +43,66 @@ class Anchor(NamedTuple):
     level: Array
     slope: Array
 
+    def predicted(self, center: Array, n_actions: int | None) -> tuple[Array, Array]:
+        """m and the reward's variance there."""
+        if not self.target.is_joint:
+            return self.target.response(self.z, center, 0)
+        actions = jnp.arange(n_actions or 1)
+        each = jax.vmap(self.target.response, (None, None, 0))(self.z, center, actions)
+        return each[0].mean(), each[1].mean()
 
-class OverrideLearner(Learner):
-    """Learns b from overridden rounds. Its rows hold the action's features and the offer's mean."""
 
-    needs = ("reward",)
+@pytree
+class _AfterPrediction:
+    """The view of features x (..., d) as r sees them: m, then x."""
+
+    anchor: Anchor
+    view: Any
+    n_actions: int | None = static()
+    names: tuple[str, ...] = static(())
+
+    def __call__(self, x: Array) -> Array:
+        def one(x: Array) -> Array:
+            return jnp.append(self.anchor.predicted(x, self.n_actions)[0], x)
+
+        return self.view(jnp.vectorize(one, signature="(d)->(e)")(x))
+
+
+def _named_row(event: Event) -> Rows:
+    """A row that counts if the round was overridden and its reward is known."""
+    return event.reward_row(event.x, event.action, event.complied == 0)
+
+
+def _candidate_row(event: Event) -> Rows:
+    both = event.x.__array_namespace__().concat([event.x, event.center], axis=-1)
+    return _named_row(event)._replace(x=both)
+
+
+class OverrideLearner(Blockwise):
+    """Learns b from overridden rounds. A candidate's rows hold the offer's mean too."""
 
     @classmethod
-    def beside(cls, reward: Learner) -> Self:
-        """The learner of b for a policy with this reward learner."""
-        space = reward.space
+    def on(cls, space: Space, updates: bool) -> Self:
+        """The learner of b for a policy on `space`."""
         inputs = Space(("predicted reward", *space.columns), space.n_actions)
         target = replace(LinearTarget.of(linear(), inputs), slope_budget=SLOPE_BUDGET)
-        return cls.of(target, None, space)
-
-    @property
-    def row_width(self) -> int:
-        return len(self.space.columns) * (1 if self.is_separate else 2)
+        learner = replace(cls.of(target, None, space, _named_row, updates), needs=("reward",))
+        if space.n_actions:
+            return learner
+        return replace(
+            learner, lesson=_candidate_row, layout=RowLayout(len(space.columns), 1, copies=2)
+        )
 
     def anchored(self, state: Learned, reward: Learned) -> Learned:
-        """`state` with m taken from `reward`, its blocks averaged, and b = m."""
-        z = jax.vmap(lambda belief: belief.center)(reward.beliefs).mean(0)
+        """`state` with m taken from `reward`, averaged over the blocks in use, and b = m."""
+        in_use = reward.kept + reward.fresh > 0
+        share = jnp.where(in_use.any(), in_use, 1.0)
+        z = share / share.sum() @ jax.vmap(lambda belief: belief.center)(reward.beliefs)
         return state._replace(extra=Anchor(reward.target, z, jnp.zeros(()), jnp.ones(())))
-
-    def row(self, event: Event) -> Rows:
-        """The event's row, which counts if the round was overridden and its reward is known."""
-        x = event.x if self.is_separate else jnp.concatenate([event.x, event.center])
-        return event.reward_row(x, event.action, event.complied == 0)
 
     def inputs(self, state: Learned, offer: Offer) -> tuple[Array, Array]:
         """The shared term, and the features of r to pass as `x` to the learner's methods."""
-        predicted = self._predicted(state.extra, offer.center)[0]
+        predicted = state.extra.predicted(offer.center, self.n_actions)[0]
         column = jnp.broadcast_to(predicted, (*offer.x.shape[:-1], 1))
         shared = state.extra.level + state.extra.slope * predicted
         return shared, jnp.concatenate([column, offer.x], axis=-1)
@@ -89,23 +123,51 @@ class OverrideLearner(Learner):
     def update(self, state: Learned, row: Rows) -> Learned:
         return super().update(state, self._residual(state.extra, row))
 
-    def refit(self, state: Learned, data: Data, key: Array, *needed: Learned) -> Learned:
+    def refit(
+        self, state: Learned, data: Data, key: Array, *needed: Learned
+    ) -> tuple[Learned, Summary | None]:
         anchor, unit = self._fit_shared(self.anchored(state, needed[0]).extra, pooled(data))
+        anchor = select(is_folded(data), state.extra, anchor)  # a summary holds its residuals
         target = state.target.rescaled(self._residuals(anchor, pooled(data)), unit)
         if not self.is_separate:
             target = _shrunk(target, self._residuals(anchor, pooled(data)))
-        anchor, target = select(is_folded(data), (state.extra, state.target), (anchor, target))
-        state = state._replace(target=target, extra=anchor)
-        return self.refit_blocks(state, self._residuals(anchor, data), key)
+        state = state._replace(extra=anchor)
+        return self.refit_blocks(state, target, self._residuals(anchor, data), key)
 
     def fold(self, state: Learned, data: Data) -> Summary:
         return super().fold(state, self._residuals(state.extra, data))
+
+    def posterior(self, state: Learned, data: Data, block: int) -> Posterior:
+        """The posterior of all of b. A candidate stands for the average one on offer too."""
+        own, anchor, target = super().posterior(state, data, block), state.extra, state.target
+        view = _AfterPrediction(anchor, target.view, self.n_actions, self.columns)
+        mean = np.array(target.scaling.mean)
+        mean[:2] += anchor.level + anchor.slope * target.scaling.center[0], anchor.slope
+        given = ((None, 1.0, *target.given[0][2:]), target.given[1])  # m has a prior mean
+        whole = replace(target, scaling=target.scaling._replace(mean=mean), given=given)
+        own = replace(own, target=through(whole, view))
+        if self.is_separate:
+            return own
+        summary = target.summarise(jnp.zeros(target.size), self._residuals(anchor, own.data))
+        nothing = pick(own.rows, slice(0))._replace(x=np.empty((0, self.layout.features)))
+        return replace(own, rows=nothing, folded=to_numpy(summary))
+
+    def grown(
+        self, old: Learned, new: Learned, rows: growth.SomeRows
+    ) -> tuple[Learned, np.ndarray | None]:
+        learned, places = super().grown(old, new, rows)
+        target, kept = growth.grown_target(old.extra.target, new.extra.target, None)
+        z = np.array(new.extra.z)
+        if kept is not None:
+            z[kept] = old.extra.z
+        return learned._replace(extra=old.extra._replace(target=target, z=z)), places
 
     def _fit_shared(self, anchor: Anchor, data: Data) -> tuple[Anchor, Array]:
         """Regress y on m with the slope shrunk to 1. Also returns a scale for the prior of r."""
 
         def columns(rows: Rows) -> Array:
-            predicted, variance = jax.vmap(self._predicted, (None, 0))(anchor, self._center(rows.x))
+            centers = self._center(rows.x)
+            predicted, variance = jax.vmap(lambda x: anchor.predicted(x, self.n_actions))(centers)
             noise = jnp.where(jnp.isfinite(variance), variance, 0.0)
             return jnp.column_stack(
                 [predicted, rows.y, jnp.sqrt((rows.y - predicted) ** 2 + noise)]
@@ -117,20 +179,12 @@ class OverrideLearner(Learner):
         slope = (stats.products[0, 1] + unit**2) / (stats.products[0, 0] + unit**2)
         return anchor._replace(level=stats.center[1] - slope * stats.center[0], slope=slope), unit
 
-    def _predicted(self, anchor: Anchor, center: Array) -> tuple[Array, Array]:
-        """m and the reward's variance there."""
-        if not anchor.target.is_joint:
-            return anchor.target.response(anchor.z, center, 0)
-        actions = jnp.arange(self.space.n_actions or 1)
-        each = jax.vmap(anchor.target.response, (None, None, 0))(anchor.z, center, actions)
-        return each[0].mean(), each[1].mean()
-
     def _center(self, x: Array) -> Array:
-        return x if self.is_separate else x[..., len(self.space.columns) :]
+        return x if self.is_separate else x[..., self.layout.features :]
 
     def _residual(self, anchor: Anchor, row: Rows) -> Rows:
-        predicted = self._predicted(anchor, self._center(row.x))[0]
-        x = jnp.append(predicted, row.x[: len(self.space.columns)])
+        predicted = anchor.predicted(self._center(row.x), self.n_actions)[0]
+        x = jnp.append(predicted, row.x[: self.layout.features])
         return row._replace(x=x, y=row.y - anchor.level - anchor.slope * predicted)
 
     def _residuals(self, anchor: Anchor, data: Data) -> Data:

@@ -1,101 +1,144 @@
 """Run a policy's models on principal components that are learned from every context."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
+import numpy as np
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits._backend import select
-from bayesbandits.data.rows import Data, Rows
+from bayesbandits._backend import embedded, select
+from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.data.space import Space
-from bayesbandits.models.adapter import adapt
-from bayesbandits.models.builtin import linear
+from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.projection import Projection, through
-from bayesbandits.online.deferred import DeferredLearner
-from bayesbandits.online.learner import Learned, Learner, is_folded, pooled
-from bayesbandits.policies.base import Core, Event, Policy, check_policy
+from bayesbandits.online import events
+from bayesbandits.online.blockwise import SETTLED_ROWS, Blockwise
+from bayesbandits.online.events import Offer
+from bayesbandits.online.growth import SomeRows
+from bayesbandits.online.learner import (
+    Learned,
+    Learner,
+    Predictor,
+    RowLayout,
+    State,
+    is_folded,
+    pooled,
+)
+from bayesbandits.policies.base import Core, Policy, check_policy
 from bayesbandits.policies.model_core import ModelCore
-from bayesbandits.policies.override import OverrideLearner
-from bayesbandits.policies.replacements import ReplacementLearner
 
 
-class ContextLearner(Learner):
-    """Keeps every context, and at each refit their components as the view of its target.
+class Components(NamedTuple):
+    """What the contexts have taught."""
 
-    It has no outcome. Its model is a placeholder that lets it share the history and schedule.
-    """
-
-    @property
-    def is_exact(self) -> bool:
-        return False
-
-    def update(self, state: Learned, row: Rows) -> Learned:
-        return state._replace(fresh=state.fresh + row.weight)
-
-    def refit(self, state: Learned, data: Data, key: Array, *needed: Learned) -> Learned:
-        view = state.target.view.refitted(pooled(data))
-        return state._replace(target=replace(state.target, view=view))
-
-    def noise_size(self, state: Learned) -> int:
-        return 0
-
-
-def _reprojected(state: Learned, data: Data, contexts: Learned) -> Learned:
-    """`state` on the latest components, unless folded rows tie it to its present ones."""
-    view = state.target.view
-    view = select(is_folded(data), view, view.following(contexts.target.view))
-    return state._replace(target=replace(state.target, view=view))
-
-
-class ProjectedLearner(Learner):
-    """A learner that takes up the latest components whenever it refits on its raw rows."""
-
-    needs = ("contexts",)
-
-    @property
-    def is_exact(self) -> bool:
-        return False
-
-    def refit(self, state: Learned, data: Data, key: Array, *needed: Learned) -> Learned:
-        return super().refit(_reprojected(state, data, needed[0]), data, key)
-
-
-class ProjectedReplacement(ProjectedLearner, ReplacementLearner):
-    """The same for a reward learner that also uses replacements."""
-
-
-class ProjectedOverride(OverrideLearner):
-    """The same for the learner of the override value."""
-
-    needs = ("reward", "contexts")  # type: ignore[assignment]
-
-    def refit(self, state: Learned, data: Data, key: Array, *needed: Learned) -> Learned:
-        return super().refit(_reprojected(state, data, needed[1]), data, key, needed[0])
-
-
-KINDS: dict[type, type[Learner]] = {
-    Learner: ProjectedLearner,
-    DeferredLearner: ProjectedLearner,
-    ReplacementLearner: ProjectedReplacement,
-    OverrideLearner: ProjectedOverride,
-}
+    view: Projection
 
 
 @dataclass(frozen=True)
-class ProjectedCore(ModelCore):
-    """A `ModelCore` with one more learner, of the contexts."""
+class ContextLearner(Learner):
+    """Keeps every context, and at each refit their leading components."""
 
-    contexts: Any = None
+    names: tuple[str, ...]
+
+    def init(self, key: Array) -> Learned:
+        return Learned.start(Components(Projection.blank(self.layout.width, self.names)), None, 1)
+
+    def update(self, state: Learned, row: Rows) -> Learned:
+        return state.counting(0, row.weight)
+
+    def refit(
+        self, state: Learned, data: Data, key: Array, *needed: Learned
+    ) -> tuple[Learned, Summary | None]:
+        return state._replace(target=Components(state.target.view.refitted(pooled(data)))), None
+
+    def can_wait(self, state: Learned) -> Any:
+        kept, fresh = np.asarray(state.kept)[:, 0], np.asarray(state.fresh)[:, 0]
+        return (kept >= SETTLED_ROWS * (len(self.names) + 1)) & (fresh < kept)
+
+    def grown(self, old: Learned, new: Learned, rows: SomeRows) -> tuple[Learned, None]:
+        return embedded(old, new), None
+
+
+@dataclass(frozen=True)
+class Reprojecting(Learner):
+    """Wraps a learner, so that it takes up the latest components before each refit."""
+
+    inner: Learner
+
+    def init(self, key: Array) -> Learned:
+        return self.inner.init(key)
+
+    def update(self, state: Learned, row: Rows) -> Learned:
+        return self.inner.update(state, row)
+
+    def refit(
+        self, state: Learned, data: Data, key: Array, *needed: Learned
+    ) -> tuple[Learned, Summary | None]:
+        view = state.target.view  # folded rows tie it to its present components
+        view = select(is_folded(data), view, view.following(needed[0].target.view))
+        state = state._replace(target=replace(state.target, view=view))
+        return self.inner.refit(state, data, key, *needed[1:])
+
+    def fold(self, state: Learned, data: Data) -> Summary | None:
+        return self.inner.fold(state, data)
+
+    def can_wait(self, state: Learned) -> Any:
+        return self.inner.can_wait(state)
+
+    def posterior(self, state: Learned, data: Data, block: int) -> Posterior:
+        return self.inner.posterior(state, data, block)
+
+    def grown(
+        self, old: Learned, new: Learned, rows: SomeRows
+    ) -> tuple[Learned, np.ndarray | None]:
+        return self.inner.grown(old, new, rows)
+
+
+@dataclass(frozen=True)
+class ProjectedCore(Core):
+    """Wraps a core whose models see components, and adds the learner of those."""
+
+    inner: ModelCore
+    contexts: ContextLearner
 
     @property
-    def learners(self) -> dict[str, Learner]:
-        return {"contexts": self.contexts} | super().learners
+    def models(self) -> dict[str, Predictor]:
+        return self.inner.models
 
-    def rows(self, event: Event) -> dict[str, Rows]:
-        seen = Rows(event.x, jnp.zeros(()), event.action, event.compliance_weight)
-        return super().rows(event) | {"contexts": seen}
+    @functools.cached_property
+    def learners(self) -> dict[str, Learner]:
+        wrapped = {
+            name: Reprojecting(model.lesson, model.layout, ("contexts", *model.needs), model)
+            for name, model in self.models.items()
+        }
+        return {"contexts": self.contexts, **self.inner.learners, **wrapped}
+
+    @property
+    def has_slots(self) -> bool:
+        return self.inner.has_slots
+
+    @property
+    def credit(self) -> str:
+        """Which rounds teach the reward model."""
+        return self.inner.credit
+
+    def init(self, key: Array) -> State:
+        return self.inner.init(key).having(contexts=self.contexts.init(key))
+
+    def scores(self, state: State, offer: Offer, noise: Array) -> Array:
+        return self.inner.scores(state, offer, noise)
+
+    def score_noise(self, state: State) -> int:
+        return self.inner.score_noise(state)
+
+    def outlook(self, state: State, offer: Offer, noise: Array) -> dict[str, Array]:
+        return self.inner.outlook(state, offer, noise)
+
+    def noise_groups(self, state: State) -> list[int]:
+        return self.inner.noise_groups(state)
 
 
 @dataclass(frozen=True)
@@ -127,25 +170,26 @@ class Projected:
         if width == 0:
             raise ValueError(f"Projected needs features, and there are none. Use {self.policy}.")
         names = tuple(f"component {j + 1}" for j in range(min(self.components, width)))
-        narrow = Space(names, space.n_actions)
-        core = self.policy.bind(narrow)
-        if type(core) is not ModelCore or any(type(m) not in KINDS for m in core.learners.values()):
+        core = self.policy.bind(Space(names, space.n_actions))
+        if not isinstance(core, ModelCore):
             raise TypeError(
                 f"Projected cannot wrap {self.policy}, which learns in a way of its own. Use "
                 "bb.CompTS, bb.CompUCB, bb.LinTS, bb.LinUCB or bb.Greedy."
             )
-        parts: dict[str, Any] = {f.name: getattr(core, f.name) for f in fields(core)}
-        for name, learner in core.learners.items():
-            columns = learner.target.columns
-            passed = int(isinstance(learner, OverrideLearner))  # its first is the predicted reward
-            if columns[passed:] != names:
-                raise ValueError(
-                    f"The {name} model has features={list(columns)}, but under Projected it sees "
-                    "all components. Leave features= out, and choose how many with components=."
-                )
-            target = through(learner.target, Projection.blank(width, columns, passed))
-            method = None if isinstance(learner, DeferredLearner) else learner.inference
-            parts[name] = KINDS[type(learner)].of(target, method, space)
-        placeholder = through(adapt(linear(1.0, 1.0), narrow), Projection.blank(width, names))
-        contexts = ContextLearner.of(placeholder, None, replace(space, n_actions=None))
-        return replace(ProjectedCore(**parts), space=space, contexts=contexts)
+        models: dict[str, Any] = {n: _on_raw(n, m, names, width) for n, m in core.models.items()}
+        contexts = ContextLearner(events.compliance, RowLayout(width, 1), (), names)
+        return ProjectedCore(space, core.schedule, replace(core, space=space, **models), contexts)
+
+
+def _on_raw(name: str, model: Any, names: tuple[str, ...], width: int) -> Blockwise:
+    """A learner that was made for the components, on the `width` raw features."""
+    passed = int(name == "override")  # its first column is the predicted reward
+    if model.columns[passed:] != names:
+        raise ValueError(
+            f"The {name} model has features={list(model.columns)}, but under Projected it sees "
+            "all components. Leave features= out, and choose how many with components=."
+        )
+    target = through(model.target, Projection.blank(width, model.target.columns, passed))
+    layout = model.layout._replace(features=width)
+    identity = model.identity, jax.tree.structure(target)
+    return replace(model, target=target, layout=layout, identity=identity)

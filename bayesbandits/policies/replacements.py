@@ -11,42 +11,46 @@ whatever caused the override may have moved the reward as well. So replacements
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandits._backend import pick, select
+from bayesbandits._backend import pick
 from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.inference.methods.closed_form import ClosedForm
+from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.scaling import moments
-from bayesbandits.online.learner import Learned, Learner, is_folded
-from bayesbandits.policies.base import Event
+from bayesbandits.online.blockwise import Blockwise, carried
+from bayesbandits.online.events import Event
+from bayesbandits.online.learner import Learned, RowLayout
 
 LATEST = 30  # replacements used, for each coefficient
 UNCHECKED = 10  # complied rounds, for each coefficient, before which they need span nothing
 FADE_FROM = 300  # complied rounds, for each coefficient, from which they weigh less
 
 
-class ReplacementLearner(Learner):
+def _reward_by_kind(event: Event) -> Rows:
+    """The row of the taken action, if that is known."""
+    return event.reward_row(event.taken_x, (event.complied == 0).astype(int), event.taken >= 0)
+
+
+class ReplacementLearner(Blockwise):
     """A linear reward model of candidates. Its rows' `action` is 1 for a replacement, else 0.
 
     Replacements enter at refits only, as the summary kept in the state's `extra`.
     """
 
-    @property
-    def groups(self) -> int:
-        return 2
+    @classmethod
+    def replacing(cls, plain: Blockwise) -> Self:
+        """A learner of the same model that uses replacements too."""
+        return plain.as_kind(cls, lesson=_reward_by_kind, layout=RowLayout(plain.layout.width, 2))
 
     @property
     def is_exact(self) -> bool:
         return False
-
-    def row(self, event: Event) -> Rows:
-        """The row of the taken action, if that is known."""
-        return event.reward_row(event.taken_x, (event.complied == 0).astype(int), event.taken >= 0)
 
     def init(self, key: Array) -> Learned:
         target: Any = self.target
@@ -58,10 +62,13 @@ class ReplacementLearner(Learner):
         own = row._replace(weight=row.weight * (row.action == 0))
         return super().update(state, own)._replace(fresh=state.fresh + row.weight)
 
-    def refit(self, state: Learned, data: Data, key: Array, *needed: Learned) -> Learned:
+    def refit(
+        self, state: Learned, data: Data, key: Array, *needed: Learned
+    ) -> tuple[Learned, Summary | None]:
         complied = replace(data, start=data.start[0], stop=data.stop[0], summary=None)
-        target = select(is_folded(data), state.target, state.target.rescaled(complied))
-        complied = replace(complied, summary=pick(data.summary, 0))
+        target = state.target.rescaled(complied)
+        folded = carried(data.summary, state.target, target)
+        complied = replace(complied, summary=pick(folded, 0))
         first = jnp.maximum(data.start[1], data.stop[1] - LATEST * target.width)
         replaced = _contrasts(target, replace(data, start=first, stop=data.stop[1], summary=None))
         own = target.summarise(jnp.zeros(target.size), complied)
@@ -72,7 +79,7 @@ class ReplacementLearner(Learner):
             complied = complied.summarised(own)
         complied = replace(complied, summary=borrowed.plus(complied.summary))
         belief = self.inference.refit(target, complied, pick(state.beliefs, 0), key)
-        return state._replace(target=target, beliefs=pick(belief, None), extra=borrowed)
+        return state._replace(target=target, beliefs=pick(belief, None), extra=borrowed), folded
 
     def fold(self, state: Learned, data: Data) -> Summary:
         """Old complied rows are summarised, and old replacements dropped."""
@@ -82,8 +89,9 @@ class ReplacementLearner(Learner):
         summary = state.target.summarise(jnp.zeros(state.target.size), complied)
         return jax.tree.map(lambda part: jnp.stack([part, jnp.zeros_like(part)]), summary)
 
-    def summary(self, state: Learned, folded: Summary | None) -> Summary | None:
-        return state.extra.plus(folded) if state.extra.weight > 0 else folded
+    def posterior(self, state: Learned, data: Data, block: int) -> Posterior:
+        own = super().posterior(state, data, block)
+        return replace(own, folded=state.extra.plus(own.folded)) if state.extra.weight else own
 
 
 def _contrasts(target: LinearTarget, data: Data) -> Summary:

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits.data.space import Space
-from bayesbandits.online.memory import State
+from bayesbandits.online.events import Offer
+from bayesbandits.online.learner import State
 from bayesbandits.online.schedule import Schedule
-from bayesbandits.policies.base import Core, Offer
+from bayesbandits.policies.base import Core
 
 
 class _Indifferent(Core):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import as_key, fused, once, over_runs, pick, seed_words, to_numpy
+from bayesbandits._backend import (
+    as_key,
+    compiled,
+    fused,
+    once,
+    over_runs,
+    pick,
+    seed_words,
+    to_numpy,
+)
 from bayesbandits.inference.posterior import Posterior
-from bayesbandits.online.memory import Memory, State
-from bayesbandits.policies.base import Core, Event, Offer, start
+from bayesbandits.online.events import Event, Offer
+from bayesbandits.online.learner import State
+from bayesbandits.online.memory import Memory
+from bayesbandits.online.schedule import LONGEST_GAP
+from bayesbandits.policies.base import Core, no_score, start
 from bayesbandits.simulation.stage import Stage, draw_worlds
 
-STRETCH = 128  # the most rounds in one compiled call
+STRETCH = LONGEST_GAP  # the most rounds in one compiled call
 WORLD, ROUNDS, START, DECISIONS, REFITS = range(5)  # a run's independent random streams
 
 
@@ -34,6 +47,15 @@ class Stretch(NamedTuple):
 
     outcomes: Outcome
     events: Event | None
+
+
+@dataclass(frozen=True)
+class Game:
+    """What the rounds are compiled for. With `record`, they return their events."""
+
+    stage: Stage
+    core: Core
+    record: bool
 
 
 class Runs:
@@ -58,25 +80,25 @@ class Runs:
         self.worlds = draw_worlds(stage, self._words[WORLD])
         self.state: State = _start_runs(core, self._words[START])
         self.memory = Memory(core.learners, core.schedule, self._words[REFITS], rounds)
-        self.round, self._next_refit = 0, 1
+        self.round, self._next_look = 0, 1
+        self._games = [Game(stage, core, record) for record in (False, True)]
 
     def advance(
         self, until: int, report: Callable[[Stretch], Any] | None = None, *, record: bool = False
     ) -> None:
         """Play up to round `until`, handing each stretch to `report`."""
         while self.round < until:
-            if self.round == self._next_refit:
-                self.state = self.memory.refit_scheduled(self.state)
-                self._next_refit = self.core.schedule.next_round(self.round)
-            stop = min(until, self._next_refit, self.round + STRETCH)
+            if self.round == self._next_look:
+                self.state = self.memory.look(self.state, self.round)
+                self._next_look = self.core.schedule.next_look(self.round)
+            stop = min(until, self._next_look)
             words = self._words[ROUNDS], self._words[DECISIONS]
             self.state, trace = _play(
-                self.stage, self.core, record, self.state, self.worlds, words, self.round, stop
+                self._games[record], self.state, self.worlds, words, self.round, stop
             )
-            outcomes, rows, time, events, is_finite = trace
-            self._check(rows, is_finite)
+            outcomes, rows, time, events, is_finite, has_chosen = trace
+            self._check(rows, is_finite, has_chosen)
             self.memory.add(rows, time)
-            self.state = self.memory.fold(self.state)
             played, self.round = np.s_[:, : stop - self.round], stop
             if report is not None:
                 report(pick(to_numpy(Stretch(outcomes, events)), played))
@@ -85,18 +107,20 @@ class Runs:
         """What one run believes now of one model. `run` is a position among these runs."""
         return self.memory.posterior(self.state, name, run, block)
 
-    def _check(self, rows: dict[str, Any], is_finite: Array) -> None:
+    def _check(self, rows: dict[str, Any], is_finite: Array, has_chosen: Array) -> None:
         if not np.asarray(is_finite).all():
             raise ValueError(
                 f"env gave an infinite reward or a feature that is not finite within {STRETCH} "
                 f"rounds of round {self.round}. Only a reward may be NaN, for missing."
             )
+        if not np.asarray(has_chosen).all():
+            raise no_score()
         if "reward" in rows:
             y, weight = to_numpy((rows["reward"].y, rows["reward"].weight))
-            self.core.learners["reward"].target.check_outcomes(y[weight > 0], "A reward from env")
+            self.core.models["reward"].target.check_outcomes(y[weight > 0], "A reward from env")
 
 
-@jax.jit(static_argnums=0)
+@compiled()
 def _start_runs(core: Core, words: Array) -> State:
     return jax.vmap(lambda words: start(core, words))(words)
 
@@ -122,7 +146,7 @@ def _round(
     complied, weight = (taken == action).astype(float), valid.astype(float)
     seen = jnp.where(observed, reward, jnp.nan)
     features = offer.features(action), offer.features(taken), offer.center
-    event = Event(*features, action, taken, complied, seen, weight, weight)
+    event = Event(*features, action, taken, complied, seen, weight, weight, t.astype(float))
 
     def shortfall(value: Array) -> Array:
         return jnp.where(drawn.allowed, value, -jnp.inf).max() - value[action]
@@ -132,11 +156,9 @@ def _round(
     return core.update(state, event), outcome, event
 
 
-@jax.jit(static_argnums=(0, 1, 2), donate_argnums=3)
+@compiled(donate_argnums=0)
 def _play(
-    stage: Stage,
-    core: Core,
-    record: bool,
+    game: Game,
     state: State,
     worlds: Any,
     words: tuple[Array, Array],
@@ -147,13 +169,14 @@ def _play(
 
     Only the chosen actions' features outlive their round.
     """
+    stage, core = game.stage, game.core
     step = jax.jit(functools.partial(_round, stage, core), inline=True)  # traced only once
 
     def rounds(state: State, world: Any, words: Array, noise: Array, log: Any) -> Any:
         def body(t: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
             state, outcome, event = step(carry[0], world, words, t, noise[t - first])
             put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=t - first, axis=0)
-            return state, jax.tree.map(put, carry[1], (outcome, event, state["rounds"]))
+            return state, jax.tree.map(put, carry[1], (outcome, event, state.rounds))
 
         return jax.lax.fori_loop(first, stop, body, (state, log))
 
@@ -161,13 +184,14 @@ def _play(
         noise = _noise(words[1], first + jnp.arange(STRETCH), core.noise_size(state))
         shapes = (
             *jax.eval_shape(step, state, world, words[0], first, noise[0])[1:],
-            state["rounds"],
+            state.rounds,
         )
         log = jax.tree.map(lambda s: jnp.zeros((STRETCH, *s.shape), s.dtype), shapes)
         state, (outcomes, events, time) = fused(rounds)(state, world, words[0], noise, log)
         is_sound = jnp.isfinite(events.x + events.taken_x).all(axis=1) & ~jnp.isinf(events.reward)
         is_finite = jnp.all(is_sound | (outcomes.valid == 0))
         rows = jax.vmap(core.rows)(events)
-        return state, (outcomes, rows, time, events if record else None, is_finite)
+        has_chosen = jnp.all((events.action >= 0) | (outcomes.valid == 0))
+        return state, (outcomes, rows, time, events if game.record else None, is_finite, has_chosen)
 
     return over_runs(one_run, state, worlds, words)

@@ -103,7 +103,7 @@ def check_rounds(env: Env, rounds: int | None) -> int:
 
 def plan(stage: Stage, core: Core, rounds: int, runs: int) -> list[range]:
     """Chunks of runs that fit in memory."""
-    widths = [learner.row_width for learner in core.learners.values()]
+    widths = [learner.layout.width for learner in core.learners.values()]
     history = sum((width + 5) * min(rounds, 2 * core.schedule.limit(width)) for width in widths)
     working = (len(stage.space.columns) + 1) * (4 * stage.n_actions + 8 * STRETCH)
     size = 4 * state_bytes(state_shapes(core)) + 8 * (history + working)

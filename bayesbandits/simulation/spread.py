@@ -48,6 +48,12 @@ def spread[T](
             f"executor must be a concurrent.futures.Executor, got {executor!r}. "
             "For Dask, pass client.get_executor()."
         )
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        raise ValueError(
+            "executor forks its processes, and JAX hangs in a forked one. Pass "
+            "ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))."
+        )
     # A second chunk keeps a core busy while the first waits for Python, unless runs are huge.
     threads = workers() * (2 if on_cpu() and len(parts[0]) > 1 else 1)
     pool = executor or concurrent.futures.ThreadPoolExecutor(threads)

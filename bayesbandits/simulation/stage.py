@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import Trace, as_key, default_key
+from bayesbandits._backend import Trace, as_key, compiled, default_key
 from bayesbandits.data.space import Space
 from bayesbandits.envs.base import Env, Feedback, Round
 
@@ -76,7 +76,7 @@ class Stage:
         return key if getattr(self.env, "takes_any_key", False) else default_key(key)
 
 
-@jax.jit(static_argnums=0)
+@compiled()
 def draw_worlds(stage: Stage, words: Array) -> Any:
     """The world of each run, from its seed words (runs, 2)."""
     return jax.vmap(lambda words: stage.reset(as_key(words)))(words)

@@ -123,11 +123,11 @@ def test_an_ensemble_keeps_its_networks_when_actions_and_categories_are_added():
         raw, _ = state.encoder.context.read_row({"town": "b", "age": 1.0}, "context")
         return state.engine.scores(state.encoder.features(raw))[:2]
 
-    before, table = scores(), agent._state.engine.state["table"]
+    before, table = scores(), agent._state.engine.state.own.table
     agent.add_action("c")
     agent.decide({"town": "z", "age": 0.0})
     np.testing.assert_allclose(scores(), before, rtol=1e-5)
-    np.testing.assert_array_equal(agent._state.engine.state["table"][:, -2:], table[:, -2:])
+    np.testing.assert_array_equal(agent._state.engine.state.own.table[:, -2:], table[:, -2:])
 
 
 def pooled(x, y=None, *, action, n_actions):

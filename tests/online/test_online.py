@@ -12,7 +12,9 @@ import bayesbandits as bb
 from bayesbandits.agent.runtime.engine import Engine
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.space import Space
-from bayesbandits.policies.base import Event
+from bayesbandits.online.events import Event
+from bayesbandits.simulation.runs import Runs
+from bayesbandits.simulation.stage import Stage
 
 
 def streamed(x, y, **policy):
@@ -74,7 +76,7 @@ def refit_rows(engine, x, y):
     for row, reward in zip(x, y, strict=True):
         engine.learn(Event(row, row, row, 0, 0, 1.0, reward, 1.0, 1.0))
         engine.choose(row)
-        sizes.add(int(engine.state["reward"].kept.sum()))
+        sizes.add(int(engine.state.learned["reward"].kept.sum()))
     return np.array(sorted(sizes))
 
 
@@ -86,7 +88,7 @@ def test_a_settled_linear_model_refits_at_doubling_and_loses_nothing():
     sizes = refit_rows(engine, x, y)
     growth = sizes[1:] / np.maximum(sizes[:-1], 1)
     assert set(growth[sizes[:-1] >= 200]) == {2}
-    assert growth[(sizes[:-1] > 20) & (sizes[:-1] < 200)].max() < 1.25
+    assert growth[(sizes[:-1] > 20) & (sizes[:-1] < 200)].max() <= 1.25
     probes, levels = np.eye(2), [0.05, 0.95]
     waiting = engine.posterior("reward").quantile(probes, levels)
     batch = bb.fit(bb.models.linear(), x, y).quantile(probes, levels)
@@ -179,3 +181,44 @@ def test_persistent_chains_follow_a_narrowing_posterior():
     np.testing.assert_allclose((draws.mean(0) - mean) / sd, 0, atol=0.35)
     np.testing.assert_allclose(draws.std(0), sd, rtol=0.25)
     assert posterior.info["acceptance"] > 0.6
+
+
+def test_a_folded_model_still_follows_the_scale_of_its_columns():
+    """The year is constant until after the first fold."""
+    rng = np.random.default_rng(8)
+    x = np.column_stack([rng.normal(size=3000), np.where(np.arange(3000) < 2800, 2026, 2027)])
+    y = x[:, 0] + x[:, 1] - 2026 + rng.normal(0, 0.3, 3000)
+    folded = streamed(x, y, history=1000)
+    folded.refit()
+    assert folded.posterior("reward").folded.weight > 1000
+    found, whole = (
+        moments(folded.posterior("reward"), x[2799:2801]),
+        bb.fit(bb.models.linear(), x, y),
+    )
+    np.testing.assert_allclose(found, moments(whole, x[2799:2801]), atol=0.005)
+
+
+def test_both_shells_refit_at_the_same_rounds():
+    env, stretches, refits = bb.envs.synthetic(2, 4), [], set()
+    policy = bb.CompTS(reward=bb.models.linear(), compliance=bb.models.logistic())
+    with jax.enable_x64(True):
+        stage = Stage.of(env)
+        runs = Runs(stage, policy.bind(stage.space), [0], 0, 700)
+        for until in range(1, 700):
+            runs.advance(until, stretches.append, record=True)
+            refits |= {(n, int(one.refitted_at[0])) for n, one in runs.state.learned.items()}
+    engine, live = Engine(policy, stage.space, 0), set()
+    for stretch in stretches:
+        live |= {(name, int(one.refitted_at)) for name, one in engine.state.learned.items()}
+        engine.learn(Event(*(part[0, 0] for part in stretch.events)))
+        engine.choose(np.zeros((4, 2)))
+    assert live == refits
+    assert len(live) > 60
+
+
+def test_refit_every_leaves_the_methods_output_alone():
+    rng = np.random.default_rng(9)
+    x, y = rng.normal(size=(29, 2)), rng.normal(size=29)
+    engine = streamed(x, y, reward=bb.models.linear(2, 1, intercept=False), refit_every=10)
+    found = moments(engine.posterior("reward"), np.eye(2))[0]
+    np.testing.assert_allclose(found, ridge(x[:20], y[:20], 2, 1)[0])

@@ -8,7 +8,7 @@ from truth import TRUE_PRIORS, logistic_laplace, ridge
 import bayesbandits as bb
 from bayesbandits.agent.runtime.engine import Engine
 from bayesbandits.data.space import Space
-from bayesbandits.policies.base import Event
+from bayesbandits.online.events import Event
 
 ROUNDS = 300
 RNG = np.random.default_rng(0)
@@ -45,7 +45,7 @@ def test_scores_follow_the_formula(method, error):
         bb.CompUCB(quantile="adaptive", **TRUE_PRIORS, **settings), Space.numbered(2), 0
     )
     action, ones = np.zeros(ROUNDS, int), np.ones(ROUNDS)
-    engine.learn_many([Event(X, X, X, action, action, 1.0 * COMPLIED, REWARD, ones, ones)], ROUNDS)
+    engine.learn_many([Event(X, X, X, action, action, 1.0 * COMPLIED, REWARD, ones, ones)])
     np.testing.assert_allclose(engine.scores(CANDIDATES), literal_scores(), rtol=error)
 
 

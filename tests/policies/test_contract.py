@@ -129,7 +129,7 @@ def test_learns_what_complies_and_pays(model, method, policy, named):
     x = np.zeros((1, 1)) if named else np.array([[0.0, 1, 0, 0]])
     link = {"linear": lambda v: v, "logistic": lambda v: 1 / (1 + np.exp(-v)), "poisson": np.exp}
     for name, truth in [("reward", link[family](LEVELS[1])), ("compliance", COMPLIES[1])]:
-        learner = runs.core.learners[name]
+        learner = runs.core.models[name]
         posterior = runs.posterior(name, 0, 1 if learner.is_separate else 0)
         if learner.target.is_joint:
             posterior = bb.Posterior(**vars(posterior) | {"actions": (0, 1, 2)})

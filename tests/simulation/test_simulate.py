@@ -116,7 +116,7 @@ def test_the_accelerator_path_gives_the_same_results(named, monkeypatch):
     env = bb.envs.classification(x, (x > 0).sum(axis=1), missing=0.3) if named else ENV
     policy = bb.LinTS(history=64, half_life=100) if named else bb.CompTS()
     expected = bb.simulate(env, policy, 300, 6, seed=1).data["regret"]
-    for module in ("_backend.native", "online.memory", "simulation.spread"):
+    for module in ("_backend.devices", "online.memory", "simulation.spread"):
         monkeypatch.setattr(f"bayesbandits.{module}.on_cpu", lambda: False)
     appended = _append._cache_size()
     wide = bb.simulate(env, policy, 300, 14, seed=1).data["regret"]
@@ -209,7 +209,7 @@ from bayesbandits.simulation import runs
 used, play = set(), runs._play
 def spy(*arguments):
     state, trace = play(*arguments)
-    used.update(state["rounds"].devices())
+    used.update(state.rounds.devices())
     return state, trace
 runs._play = spy
 result = bb.simulate(bb.envs.synthetic(features=3, actions=6), bb.Uniform(), 300, 6, seed=1)

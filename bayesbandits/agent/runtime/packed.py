@@ -9,25 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import fused, inline, inline_cpu
-from bayesbandits.online.memory import State
-from bayesbandits.policies.base import Core, Event, Offer, best, state_shapes
+from bayesbandits._backend import compiled, fused, inline, inline_cpu
+from bayesbandits.agent.runtime.tape import event_size, unpack_event
+from bayesbandits.online.events import Event, Offer
+from bayesbandits.online.learner import State
+from bayesbandits.policies.base import Core, best, state_shapes
 
 SMALL = 2048  # leaves up to this size travel in one vector; larger ones are updated in place
-SCALARS = len(Event._fields) - 3
-
-
-def event_size(width: int) -> int:
-    """The length of a packed event: three feature vectors, then the scalars."""
-    return 3 * width + SCALARS
-
-
-def unpack_event(flat: Any) -> Event:
-    """The event, or with leading axes the events, in `flat`."""
-    width = (flat.shape[-1] - SCALARS) // 3
-    x, taken_x, center = (flat[..., i * width : (i + 1) * width] for i in range(3))
-    action, taken, *rest = (flat[..., 3 * width + i] for i in range(SCALARS))
-    return Event(x, taken_x, center, action.astype(int), taken.astype(int), *rest)
 
 
 @dataclass(frozen=True)
@@ -36,7 +24,7 @@ class Layout:
 
     Attributes:
         leaves: The shape and dtype of each leaf, and its slice of `small` or else None.
-        size: The length of `small`.
+        size: The length of `small`, which ends with the events learned and the last choice.
     """
 
     core: Core
@@ -52,14 +40,18 @@ class Layout:
         for leaf in shapes:
             span = slice(size, size := size + leaf.size) if leaf.size <= SMALL else None
             leaves.append((leaf.shape, leaf.dtype, span))
-        return cls(core, structure, tuple(leaves), size)
+        return cls(core, structure, tuple(leaves), size + 2)
 
-    def pack(self, state: State, xp: Any = jnp) -> tuple[Any, list[Any]]:
+    def pack(
+        self, state: State, applied: Any, xp: Any = jnp, action: Any = 0
+    ) -> tuple[Any, list[Any]]:
         """`small` and `large`, with NumPy or jax.numpy as `xp`. A leading axis of 1 is dropped."""
         pairs = list(zip(self.structure.flatten_up_to(state), self.leaves, strict=True))
         small = [leaf for leaf, (_, _, span) in pairs if span]
         large = [leaf.reshape(shape) for leaf, (shape, _, span) in pairs if not span]
-        return xp.concatenate(small, axis=None, dtype=float), large
+        return xp.concatenate(
+            [*small, xp.asarray(applied), xp.asarray(action)], axis=None, dtype=float
+        ), large
 
     def unpack(self, small: Any, large: list[Any], lead: tuple[int, ...] = ()) -> State:
         """The state again, with the axes of length 1 in `lead` before every leaf's own."""
@@ -70,63 +62,61 @@ class Layout:
         )
 
 
-def due(core: Core, state: State) -> Array:
-    """A bit for each learner that should be refitted now."""
-    bits = jnp.zeros(())
-    for i, (name, learner) in enumerate(core.learners.items()):
-        learned = state[name]
-        kept, fresh = learned.kept.sum(), learned.fresh.sum()
-        is_due = core.schedule.is_due(kept, fresh, state["rounds"] - learned.refitted_at)
-        # One block can outgrow its last refit, or wear out its draws, long before the whole does.
-        worn = jax.vmap(lambda belief: jnp.asarray(belief.is_spent()))(learned.beliefs)
-        worn |= learned.fresh >= jnp.maximum(learned.kept, 16)
-        is_due |= worn.any() & (fresh >= kept / 100)
-        bits += 2**i * (is_due & ~(learner.can_wait(learned) & (core.schedule.half_life is None)))
-    return bits
+def _forward(flat: Array) -> Event:
+    """The event as an update takes it. Rows that are taken back leave at the next refit."""
+    event = unpack_event(flat)
+    compliance, reward = (jnp.maximum(w, 0) for w in (event.compliance_weight, event.reward_weight))
+    return event._replace(compliance_weight=compliance, reward_weight=reward)
 
 
-def decider(layout: Layout, shape: tuple[int, ...], count: int, noise_size: int) -> Any:
-    """One call that learns an event and then chooses among `count` actions.
+@dataclass(frozen=True)
+class Round:
+    """The sizes of one live decision: the shape of x, the actions, and the normal numbers."""
 
-    It maps [small, event, x, allowed, noise] and `large` to [small, due, action] and `large`.
-    """
-    core = layout.core
-    ends = np.cumsum([layout.size, event_size(shape[-1]), math.prod(shape), count, noise_size])
+    layout: Layout
+    shape: tuple[int, ...]
+    count: int
+    noise_size: int
+
+    def decider(self) -> Any:
+        """One call that learns an event and then chooses.
+
+        It maps [small, event, x, allowed, noise] and `large` to `small` and `large`.
+        """
+        return _decide.of(
+            self, out_shardings=jax.sharding.make_single_device_sharding(inline_cpu())
+        )
+
+
+@compiled(donate_argnums=1)
+@inline
+def _decide(sizes: Round, packed: Array, large: list[Array]) -> tuple[Array, list[Array]]:
+    layout, core, shape = sizes.layout, sizes.layout.core, sizes.shape
+    ends = np.cumsum([layout.size, event_size(shape[-1]), math.prod(shape), sizes.count])
 
     def step(packed: Array, large: list[Array]) -> tuple[Array, list[Array]]:
-        small, event, x, allowed, noise = jnp.split(packed, ends[:-1])
-        state = core.update(layout.unpack(small, large), unpack_event(event))
-        offer = Offer(x.reshape(shape), allowed > 0)
-        report = jnp.stack([due(core, state), core.choose(state, offer, noise).astype(float)])
-        small, large = layout.pack(state)
-        return jnp.concatenate([small, report]), large
+        small, event, x, allowed, noise = jnp.split(packed, ends)
+        state = core.update(layout.unpack(small, large), _forward(event))
+        action = core.choose(state, Offer(x.reshape(shape), allowed > 0), noise)
+        return layout.pack(state, small[-2], jnp, action)
 
-    device = jax.sharding.make_single_device_sharding(inline_cpu())
-    return jax.jit(inline(fused(step)), donate_argnums=1, out_shardings=device)
+    return fused(step)(packed, large)
 
 
-@jax.jit(static_argnums=0, donate_argnums=2)
+@compiled(donate_argnums=3)
 def absorb(
-    layout: Layout, small: Array, large: list[Array], events: Array, first: int, stop: int
-) -> tuple[Array, list[Array], Array, Array]:
-    """Learn events `first` to `stop`, or until a refit is due. Returns how far, and which."""
+    layout: Layout, small: Array, events: Array, count: int, large: list[Array]
+) -> tuple[Array, list[Array]]:
+    """Learn the first `count` of the packed events."""
 
-    def learn(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-        state = layout.core.update(carry[0], unpack_event(events[carry[1]]))
-        return state, carry[1] + 1, due(layout.core, state)
+    def learn(i: Array, state: State) -> State:
+        return layout.core.update(state, _forward(events[i]))
 
-    start = layout.unpack(small, large), jnp.asarray(first, dtype=int), jnp.zeros(())
-    state, done, bits = jax.lax.while_loop(lambda c: (c[1] < stop) & (c[2] == 0), learn, start)
-    return *layout.pack(state), done, bits
+    state = jax.lax.fori_loop(0, count, learn, layout.unpack(small, large))
+    return layout.pack(state, small[-2] + count)
 
 
-@jax.jit(static_argnums=0)
-def route(core: Core, events: Event) -> dict[str, Any]:
-    """Each learner's rows (n, ...) of n events."""
-    return jax.vmap(core.rows)(events)
-
-
-@jax.jit(static_argnums=0)
+@compiled()
 def choose_each(
     layout: Layout, small: Array, large: list[Array], offers: Offer, noise: Array
 ) -> Any:
@@ -134,26 +124,27 @@ def choose_each(
     return jax.vmap(layout.core.choose, (None, 0, 0))(layout.unpack(small, large), offers, noise)
 
 
-@jax.jit(static_argnums=0)
+@compiled()
 def scores(layout: Layout, small: Array, large: list[Array], offer: Offer, noise: Array) -> Any:
     """The scores (K,) of one draw."""
     return layout.core.allowed_scores(layout.unpack(small, large), offer, noise)
 
 
-@jax.jit(static_argnums=0)
+@compiled()
 def shares(layout: Layout, small: Array, large: list[Array], offers: Offer, noise: Array) -> Any:
     """For each offer, how often each action is chosen over the rows of `noise`; ties split."""
     state = layout.unpack(small, large)
 
     def share(offer: Offer) -> Array:
         wins = jax.vmap(lambda n: best(layout.core.allowed_scores(state, offer, n)))(noise)
-        return jnp.mean(wins / wins.sum(axis=1, keepdims=True), axis=0)
+        return jnp.mean(wins / jnp.maximum(wins.sum(axis=1, keepdims=True), 1), axis=0)
 
     return jax.lax.map(share, offers)
 
 
-@jax.jit(static_argnums=0)
-def outlooks(layout: Layout, small: Array, large: list[Array], offer: Offer, noise: Array) -> Any:
-    """A joint draw of the actions' values and their parts for each row of `noise`."""
+@compiled()
+def outlooks(layout: Layout, small: Array, large: list[Array], offers: Offer, noise: Array) -> Any:
+    """For each offer, a joint draw of the actions' values and parts for each row of `noise`."""
     state = layout.unpack(small, large)
-    return jax.vmap(lambda n: layout.core.outlook(state, offer, n))(noise)
+    draws = jax.vmap(layout.core.outlook, (None, None, 0))
+    return jax.lax.map(lambda offer: draws(state, offer, noise), offers)

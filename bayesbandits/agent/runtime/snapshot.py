@@ -1,79 +1,144 @@
-"""An engine as flat arrays and back, with its queue untouched so that it resumes exactly."""
+"""An engine as flat arrays and back, with its queue untouched so that it resumes exactly.
 
+Rows, summaries and what those are expressed in are the lasting part. Beliefs are a cache: where
+the saved ones do not fit, the model is refitted.
+"""
+
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayesbandits._backend import float64
-from bayesbandits.agent.runtime.engine import QUEUE, Backlog, Engine
+from bayesbandits._backend import inline
+from bayesbandits.agent.runtime.engine import Engine
 from bayesbandits.agent.storage.packing import Arrays, require
 from bayesbandits.data.rows import Rows, Summary
-from bayesbandits.models.traced_target import TracedTarget
 from bayesbandits.online.history import History
+from bayesbandits.online.learner import State
+from bayesbandits.online.memory import Memory
+
+_CACHED = re.compile(r"learned/(\w+)/beliefs(/.*)?")
 
 
 def export(engine: Engine) -> tuple[dict[str, Any], Arrays]:
     """Copies of all that an engine has learned, and its random state."""
-    events, applied, rounds = engine.backlog
-    arrays = {"queue": events, "words": engine.memory.words}
+    progress, filed = engine.progress, engine.progress.filed
+    arrays = {"queue": progress.queue, "words": filed.memory.words}
     arrays |= {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(engine.state)}
-    for name, history in engine.memory.histories.items():
+    for name, history in filed.memory.histories.items():
         columns = {**history.rows._asdict(), "time": history.time}
         arrays |= {f"rows/{name}/{k}": a[0, : history.count[0]] for k, a in columns.items()}
         if history.summary is not None:
             parts = {**history.summary._asdict(), "folded_at": history.folded_at}
             arrays |= {f"summary/{name}/{k}": a for k, a in parts.items()}
-    meta = {"random": engine.rng.bit_generator.state, "applied": applied, "rounds": rounds}
+    meta = {
+        "random": engine.rng.bit_generator.state,
+        "slots": engine.core.space.n_actions,
+        "filed": filed.events,
+        "applied": progress.applied - filed.events,
+        "rounds": filed.rounds,
+    }
     return meta, {name: np.array(array) for name, array in arrays.items()}
 
 
-@float64
+@inline
 def restore(engine: Engine, meta: Mapping[str, Any], arrays: Arrays) -> None:
     """Fill a new engine with what `export` gave, after checking that it fits."""
-
-    def saved(name: str, like: np.ndarray, rows: int | None = None) -> np.ndarray:
-        array, shape = arrays[name], like.shape if rows is None else (rows, *like.shape[1:])
-        require(array.shape == shape and array.dtype == like.dtype, f"the values of {name}")
-        return array
-
-    for name, history in engine.memory.histories.items():
-        count = len(arrays[f"rows/{name}/time"])
-        columns = zip((*Rows._fields, "time"), (*history.rows, history.time), strict=True)
-        *rows, time = (saved(f"rows/{name}/{k}", a[0], count)[None] for k, a in columns)
-        valid = count <= engine.memory.limits[name] and all(np.isfinite(a).all() for a in rows)
-        require(valid and np.isfinite(time).all() and (rows[2] >= 0).all(), f"the rows of {name}")
-        require(history.blocks == 1 or (rows[2] < history.blocks).all(), f"the rows of {name}")
-        history.append(Rows(*rows), time)
-        if f"summary/{name}/folded_at" in arrays:
-            _restore_summary(history, name, arrays, saved(f"summary/{name}/folded_at", np.zeros(1)))
-    state = jax.tree.map_with_path(lambda path, leaf: saved(_name(path), leaf), engine.state)
-    events = saved("queue", engine.backlog.events, len(arrays["queue"]))
-    backlog = Backlog(events, int(meta["applied"]), float(meta["rounds"]))
-    require(0 <= backlog.applied <= len(events) <= QUEUE and backlog.rounds >= 0, "the last events")
+    if "filed" not in meta:
+        meta, arrays = _from_version_1(engine, meta, arrays)
+    if meta["slots"] != engine.space.n_actions:
+        require(0 < meta["slots"] - engine.space.n_actions < meta["slots"], "the actions")
+        engine.restart(meta["slots"])
+    progress, memory = engine.progress, engine.progress.filed.memory
+    for name in memory.histories:
+        _restore_history(memory, name, arrays)
+    state, stale = _restored_state(engine.state, arrays)
+    queue = _saved(arrays, "queue", progress.queue, len(arrays["queue"]))
+    filed, applied, rounds = int(meta["filed"]), int(meta["applied"]), float(meta["rounds"])
+    require(0 <= applied <= len(queue) and min(filed, rounds) >= 0, "the last events")
     engine.rng.bit_generator.state = meta["random"]
-    engine.memory.words = saved("words", engine.memory.words)
-    engine.resume(state, backlog)
+    memory.words = _saved(arrays, "words", memory.words)
+    progress.resume(state, memory, queue, filed, filed + applied, rounds)
+    if stale:
+        progress.refit(list(memory.learners))
 
 
 def sites(engine: Engine) -> dict[str, list[Any]]:
     """The name and shape of the latent sites of each of the user's own models, in order."""
     return {
-        name: [[site, list(shape)] for site, shape in learner.target.program.outline.latents]
-        for name, learner in engine.core.learners.items()
-        if isinstance(learner.target, TracedTarget)
+        name: [[site, list(shape)] for site, shape in program.outline.latents]
+        for name, model in engine.core.models.items()
+        if (program := getattr(model.target, "program", None))
     }
 
 
-def _restore_summary(history: History, name: str, arrays: Arrays, folded_at: np.ndarray) -> None:
+def _saved(arrays: Arrays, name: str, like: np.ndarray, rows: int | None = None) -> np.ndarray:
+    array, shape = arrays[name], like.shape if rows is None else (rows, *like.shape[1:])
+    require(array.shape == shape and array.dtype == like.dtype, f"the values of {name}")
+    return array
+
+
+def _restored_state(start: State, arrays: Arrays) -> tuple[State, bool]:
+    """The saved state, and whether some belief had to be left at its start."""
+    missing = []
+
+    def restored(path: Any, leaf: np.ndarray) -> np.ndarray:
+        name = _name(path)
+        found = arrays.get(name)
+        if name.startswith("cache/") and (found is None or found.shape != leaf.shape):
+            missing.append(name)
+            return leaf
+        return _saved(arrays, name, leaf)
+
+    return jax.tree.map_with_path(restored, start), bool(missing)
+
+
+def _restore_history(memory: Memory, name: str, arrays: Arrays) -> None:
+    history, count = memory.histories[name], len(arrays[f"rows/{name}/time"])
+    columns = zip((*Rows._fields, "time"), (*history.rows, history.time), strict=True)
+    *rows, time = (_saved(arrays, f"rows/{name}/{k}", a[0], count)[None] for k, a in columns)
+    valid = count <= memory.limits[name] and all(np.isfinite(a).all() for a in (*rows, time))
+    in_range = (rows[2] >= 0).all() and (history.blocks == 1 or (rows[2] < history.blocks).all())
+    require(valid and in_range, f"the rows of {name}")
+    history.append(Rows(*rows), time)
+    if f"summary/{name}/folded_at" in arrays:
+        _restore_summary(history, name, arrays)
+
+
+def _restore_summary(history: History, name: str, arrays: Arrays) -> None:
     summary = Summary(*(arrays[f"summary/{name}/{part}"] for part in Summary._fields))
     lead, size = (1, history.blocks), summary.score.shape[-1]
     shapes = [(*lead, size, size), (*lead, size), lead, lead]
     valid = all(a.shape == s and np.isfinite(a).all() for a, s in zip(summary, shapes, strict=True))
     require(valid, f"the older rows of {name}")
-    history.summary, history.folded_at = summary, folded_at
+    history.summary = summary
+    history.folded_at = _saved(arrays, f"summary/{name}/folded_at", history.folded_at)
 
 
 def _name(path: Any) -> str:
-    return "state/" + jax.tree_util.keystr(path, simple=True, separator="/")
+    return _placed(jax.tree_util.keystr(path, simple=True, separator="/"))
+
+
+def _placed(path: str) -> str:
+    return f"{'cache' if _CACHED.fullmatch(path) else 'state'}/{path}"
+
+
+def _from_version_1(
+    engine: Engine, meta: Mapping[str, Any], arrays: Arrays
+) -> tuple[dict[str, Any], Arrays]:
+    """Version 1 kept every part of the state side by side, and did not count events."""
+    upgraded = {}
+    for name, array in arrays.items():
+        kind, _, path = name.partition("/")
+        if kind == "state" and path != "rounds":
+            has_learned = f"state/{path.split('/')[0]}/kept" in arrays
+            name = _placed(f"{'learned' if has_learned else 'own'}/{path}")
+        if not name.startswith("summary/contexts/"):  # which nothing read
+            upgraded[name] = array
+    upgraded["queue"] = np.pad(arrays["queue"], [(0, 0), (0, 1)])  # events had no order
+    blank = export(engine)[1]
+    added = {name: blank[name] for name in blank if name.endswith("/is_worn")}
+    counts = {"slots": engine.space.n_actions, "filed": int(meta["rounds"])}
+    return {**meta, **counts}, added | upgraded

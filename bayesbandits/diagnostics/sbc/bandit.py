@@ -13,9 +13,9 @@ from bayesbandits.diagnostics.sbc.fixed import require_fixed_prior
 from bayesbandits.diagnostics.sbc.prior_world import PriorWorld
 from bayesbandits.diagnostics.sbc.ranks import Trials, rank, weighted_draws
 from bayesbandits.envs.overriding import Hidden
-from bayesbandits.online.learner import Learner
-from bayesbandits.online.memory import State
-from bayesbandits.policies.base import Core, Offer, check_policy
+from bayesbandits.online.events import Offer
+from bayesbandits.online.learner import Predictor, State
+from bayesbandits.policies.base import Core, check_policy
 from bayesbandits.simulation.runs import Runs, Stretch
 from bayesbandits.simulation.simulate import check_rounds, plan
 from bayesbandits.simulation.stage import Stage
@@ -77,8 +77,8 @@ class BanditTrials:
         return jax.tree.map(lambda *parts: np.stack(parts, axis=1), *found)
 
 
-def _ranked(core: Core) -> dict[str, Learner]:
-    return {name: one for name, one in core.learners.items() if name in ("reward", "compliance")}
+def _ranked(core: Core) -> dict[str, Predictor]:
+    return {name: one for name, one in core.models.items() if name in ("reward", "compliance")}
 
 
 def _truth(hidden: Any) -> Hidden:
@@ -108,7 +108,7 @@ def _ranks(
         found: dict[str, Any] = {}
         for i, (name, learner) in enumerate(_ranked(core).items()):
             truth, own_key = getattr(_truth(drawn.hidden), name), jax.random.fold_in(key, i)
-            ranks = _rank_actions(learner, state[name], offer, actions, truth, own_key)
+            ranks = _rank_actions(learner, state.learned[name], offer, actions, truth, own_key)
             found |= {name: ranks[:-1], f"{name} of proposal": ranks[-1:]}
         return found
 
@@ -116,7 +116,7 @@ def _ranks(
 
 
 def _rank_actions(
-    learner: Learner, learned: Any, offer: Offer, actions: Array, truth: Array, key: Array
+    learner: Predictor, learned: Any, offer: Offer, actions: Array, truth: Array, key: Array
 ) -> Array:
     def one(action: Array) -> Array:
         belief = pick(learned.beliefs, action if learner.is_separate else 0)

@@ -10,8 +10,8 @@ from jax import Array
 from bayesbandits._backend import pick
 from bayesbandits.envs.base import Feedback, Round
 from bayesbandits.envs.overriding import Overriding
-from bayesbandits.online.learner import Learner
-from bayesbandits.policies.base import Offer
+from bayesbandits.online.events import Offer
+from bayesbandits.online.learner import Predictor
 from bayesbandits.simulation.stage import Stage
 
 
@@ -25,7 +25,7 @@ class PriorWorld(Overriding):
     """
 
     stage: Stage
-    learners: dict[str, Learner]
+    learners: dict[str, Predictor]
     takes_any_key = True
 
     @property
@@ -36,7 +36,9 @@ class PriorWorld(Overriding):
     def reset(self, key: Array) -> dict[str, Any]:
         world = {"base": self.stage.reset(jax.random.fold_in(key, 0))}
         for i, (name, learner) in enumerate(self.learners.items(), start=1):
-            keys = jax.random.split(jax.random.fold_in(key, i), learner.blocks)
+            keys = jax.random.split(
+                jax.random.fold_in(key, i), learner.layout.groups if learner.is_separate else 1
+            )
             world[name] = jax.vmap(learner.target.sample_prior)(keys)
         return world
 

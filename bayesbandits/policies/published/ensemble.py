@@ -1,18 +1,20 @@
 """Ensemble sampling with small neural networks, the single-model baseline."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from bayesbandits import _checks
 from bayesbandits._backend import as_key, once
 from bayesbandits.data.space import Space
-from bayesbandits.online.memory import State
+from bayesbandits.online.events import Event, Offer
+from bayesbandits.online.learner import State
 from bayesbandits.online.schedule import Schedule
-from bayesbandits.policies.base import Core, Event, Offer
+from bayesbandits.policies.base import Core
 
 
 class Networks(NamedTuple):
@@ -21,6 +23,22 @@ class Networks(NamedTuple):
     inner: Array  # (D, M, H), so that one matrix product serves all networks
     outer: Array  # (1, M, H)
     bias: Array  # (1, M, 1)
+
+
+class Ensemble(NamedTuple):
+    """What the policy keeps.
+
+    Attributes:
+        rewards: How many it has learned.
+        words: The seed of its perturbations and batches.
+        table: The latest rows: the inputs, then each network's own copy of the reward.
+    """
+
+    rewards: Array
+    words: Array
+    prior: Networks
+    networks: Networks
+    table: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,15 +96,22 @@ class EnsembleCore(Core):
         shapes = (width, members, hidden), (1, members, hidden), (1, members, 1)
         draws = (jax.random.normal(k, s, jnp.float32) for k, s in zip(keys, shapes, strict=True))
         prior = Networks(*(self.settings.prior_variance**0.5 * draw for draw in draws))
-        return {
-            "rounds": jnp.zeros(()),
-            "rewards": jnp.zeros((), int),
-            "words": jax.random.bits(noise_key, (2,), jnp.uint32),
-            "prior": prior,
-            "networks": prior,
-            # A row holds the inputs, then each network's own copy of the reward.
-            "table": jnp.zeros((self.settings.memory, width + members), jnp.float32),
-        }
+        words = jax.random.bits(noise_key, (2,), jnp.uint32)
+        table = jnp.zeros((self.settings.memory, width + members), jnp.float32)
+        return State(jnp.zeros(()), {}, Ensemble(jnp.zeros((), int), words, prior, prior, table))
+
+    def grown_own(self, old: Core, own: Ensemble, fresh: Ensemble) -> Ensemble:
+        d, k, table = len(self.space.columns), self.space.n_actions or 0, np.array(fresh.table)
+        inputs = [*range(len(old.space.columns)), *range(d, d + (old.space.n_actions or 0)), d + k]
+        table[:, [*inputs, *range(d + k + 1, table.shape[1])]] = own.table
+
+        def widened(networks: Networks, start: Networks) -> Networks:
+            inner: Any = np.array(start.inner)
+            inner[inputs] = networks.inner
+            return networks._replace(inner=inner)
+
+        prior, networks = widened(own.prior, fresh.prior), widened(own.networks, fresh.networks)
+        return Ensemble(own.rewards, own.words, prior, networks, jnp.asarray(table))
 
     def score_noise(self, state: State) -> int:
         return 1
@@ -94,7 +119,7 @@ class EnsembleCore(Core):
     @jax.default_matmul_precision("float32")  # a GPU would round the factors to 10 bits
     def scores(self, state: State, offer: Offer, noise: Array) -> Array:
         member = (jax.scipy.special.ndtr(noise[0]) * self.settings.members).astype(int)
-        inner, outer, bias = (jnp.take(a, member, 1, mode="clip") for a in state["networks"])
+        inner, outer, bias = (jnp.take(a, member, 1, mode="clip") for a in state.own.networks)
         inputs = jax.vmap(lambda a: self._inputs(offer.features(a), a))(
             jnp.arange(offer.allowed.size)
         )
@@ -102,24 +127,21 @@ class EnsembleCore(Core):
 
     def update(self, state: State, event: Event) -> State:
         settings, row = self.settings, event.reward_row(event.x, event.action, True)
-        counts, seen = row.weight > 0, state["rewards"] + 1
-        key = jax.random.fold_in(as_key(state["words"]), seen.astype(jnp.uint32))
+        counts, seen = row.weight > 0, state.own.rewards + 1
+        key = jax.random.fold_in(as_key(state.own.words), seen.astype(jnp.uint32))
         uniform = jax.random.uniform(key, (settings.members + settings.batch,), minval=1e-16)
         noise = jax.scipy.special.ndtri(uniform[: settings.members])
         targets = (row.y + settings.perturbation_variance**0.5 * noise).astype(jnp.float32)
-        slot = jnp.where(counts, state["rewards"] % settings.memory, settings.memory)
+        slot = jnp.where(counts, state.own.rewards % settings.memory, settings.memory)
         entry = jnp.concatenate([self._inputs(row.x, row.action), targets])
-        table = state["table"].at[slot].set(entry, mode="drop")
+        table = state.own.table.at[slot].set(entry, mode="drop")
         drawn = (uniform[settings.members :] * jnp.minimum(seen, settings.memory)).astype(int)
         x, y = jnp.split(
             jnp.take(table, drawn, axis=0, mode="clip"), [entry.size - targets.size], 1
         )
-        return state | {
-            "rounds": state["rounds"] + event.compliance_weight,
-            "rewards": state["rewards"] + counts,
-            "networks": self._step(state, x, y, counts),
-            "table": table,
-        }
+        networks = self._step(state, x, y, counts)
+        own = state.own._replace(rewards=state.own.rewards + counts, networks=networks, table=table)
+        return State(state.rounds + event.compliance_weight, {}, own)
 
     def _inputs(self, x: Array, action: Array) -> Array:
         code = jax.nn.one_hot(action, self.space.n_actions or 0)
@@ -127,8 +149,8 @@ class EnsembleCore(Core):
 
     def _step(self, state: State, x: Array, y: Array, counts: Array) -> Networks:
         """One gradient step of every network, or none unless the event `counts`."""
-        settings, networks = self.settings, state["networks"]
-        seen = (state["rewards"] + 1).astype(jnp.float32)
+        settings, networks = self.settings, state.own.networks
+        seen = (state.own.rewards + 1).astype(jnp.float32)
         gradient, error = _gradient(networks, x, y)
         size = sum((a**2).sum(axis=2).sum(axis=0) for a in gradient)
         rate = counts * jnp.minimum(settings.learning_rate, error / (size + 1e-30))[:, None]
@@ -139,7 +161,7 @@ class EnsembleCore(Core):
         def move(now: Array, slope: Array, prior: Array) -> Array:
             return kept * (now - rate * slope + pull * prior)
 
-        return jax.tree.map(move, networks, gradient, state["prior"])
+        return jax.tree.map(move, networks, gradient, state.own.prior)
 
 
 @jax.default_matmul_precision("float32")

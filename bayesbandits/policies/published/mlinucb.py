@@ -8,9 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits import _checks
+from bayesbandits._backend import embedded
 from bayesbandits.data.space import Space
-from bayesbandits.online.memory import State
-from bayesbandits.policies.base import Core, Event, Offer
+from bayesbandits.online.events import Event, Offer
+from bayesbandits.online.learner import State
+from bayesbandits.policies.base import Core
 from bayesbandits.policies.linucb import LinUCB
 from bayesbandits.policies.published.kmeans import KMeans
 
@@ -20,6 +22,13 @@ class Tally(NamedTuple):
 
     total: Array
     seen: Array
+
+
+class Clusters(NamedTuple):
+    """What MLinUCB keeps beside LinUCB."""
+
+    clusters: KMeans
+    tally: Tally
 
 
 def impute(distances: Array, tally: Tally, neighbours: int) -> Array:
@@ -51,7 +60,7 @@ class ImputingCore(Core):
         apart = (self.space.n_actions or 1) if policy.average == "action" else 1
         zeros = jnp.zeros((policy.clusters, apart))
         clusters = KMeans.empty(policy.clusters, len(self.space.columns), policy.batch)
-        return self.linucb.init(key) | {"clusters": clusters, "tally": Tally(zeros, zeros)}
+        return self.linucb.init(key)._replace(own=Clusters(clusters, Tally(zeros, zeros)))
 
     def scores(self, state: State, offer: Offer, noise: Array) -> Array:
         return self.linucb.scores(state, offer, noise)
@@ -59,13 +68,16 @@ class ImputingCore(Core):
     def outlook(self, state: State, offer: Offer, noise: Array) -> dict[str, Array]:
         return self.linucb.outlook(state, offer, noise)
 
-    def outlook_noise(self, state: State) -> int:
-        return self.linucb.outlook_noise(state)
+    def noise_groups(self, state: State) -> list[int]:
+        return self.linucb.noise_groups(state)
+
+    def grown_own(self, old: Core, own: Clusters, fresh: Clusters) -> Clusters:
+        return embedded(own, fresh)
 
     def update(self, state: State, event: Event) -> State:
-        known, tally = event.taken >= 0, state["tally"]
+        known, tally = event.taken >= 0, state.own.tally
         x = jnp.where(known, event.taken_x, event.x)
-        clusters = state["clusters"].update(x, event.compliance_weight)
+        clusters = state.own.clusters.update(x, event.compliance_weight)
         distances = clusters.distances(x)
         column = jnp.clip(event.taken, 0, tally.seen.shape[1] - 1)
         own = Tally(tally.total[:, column], tally.seen[:, column])
@@ -77,7 +89,7 @@ class ImputingCore(Core):
             tally.total.at[cell].add(row.weight * row.y), tally.seen.at[cell].add(row.weight)
         )
         learned = self.linucb.update(state, event._replace(reward=reward))
-        return learned | {"clusters": clusters, "tally": tally}
+        return learned._replace(own=Clusters(clusters, tally))
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from bayesbandits import _checks
 from bayesbandits.data.space import Space, as_features
 from bayesbandits.inference.methods.gram import Gram
 from bayesbandits.models.builtin import linear, logistic
-from bayesbandits.online.memory import State
-from bayesbandits.policies.base import Offer
+from bayesbandits.online.events import Offer
+from bayesbandits.online.learner import State
 from bayesbandits.policies.model_core import CompliancePolicy, ModelCore, Rule
 
 FLOOR = 1e-6  # added to the Gram matrix, so that it can be inverted while exploring
@@ -26,6 +26,7 @@ class ExploreFirst:
     rule: Rule
     least_eigenvalue: float
     limit: int | None
+    explores_every_block = True
 
     @property
     def is_random(self) -> bool:
@@ -38,7 +39,8 @@ class ExploreFirst:
 
     def is_exploring(self, state: State) -> Array:
         """Whether some block's Gram matrix still has too small an eigenvalue."""
-        factor = state["compliance"].beliefs.factor  # (blocks, d, d), of the inverse Gram matrix
+        # (blocks, d, d), of the inverse Gram matrix
+        factor = state.learned["compliance"].beliefs.factor
         limit = ROUNDS_PER_WEIGHT * factor[..., 0].size if self.limit is None else self.limit
 
         def too_small() -> Array:
@@ -46,7 +48,7 @@ class ExploreFirst:
             return ~jax.vmap(_is_positive_definite)(gap).all()
 
         # A small diagonal settles it in O(d²), as it does until the rows span the features.
-        is_early = state["rounds"] < limit
+        is_early = state.rounds < limit
         is_plain = self.least_eigenvalue * jnp.sum(factor**2, axis=-1).max() >= 1
         return jax.lax.cond(is_early & ~is_plain, too_small, lambda: is_early)
 

@@ -8,7 +8,7 @@ from sklearn.cluster import MiniBatchKMeans
 import bayesbandits as bb
 from bayesbandits.data.space import Space
 from bayesbandits.online.deferred import DEPTH, WIDE, DeferredLearner
-from bayesbandits.policies.base import Event, Offer
+from bayesbandits.online.events import Event, Offer
 from bayesbandits.policies.published.kmeans import KMeans
 from bayesbandits.policies.published.mlinucb import Tally, impute
 
@@ -133,7 +133,7 @@ def test_wide_linucb_equals_the_textbook():
     scores, state = play(policy, x, taken, reward, 2)
     np.testing.assert_allclose(scores, algorithm_2(x, taken, reward, 2, 0.7), atol=1e-8)
 
-    belief = jax.tree.map(lambda leaf: leaf[0], state["reward"].beliefs)
+    belief = jax.tree.map(lambda leaf: leaf[0], state.learned["reward"].beliefs)
     covariance = np.linalg.inv(np.eye(WIDE) + x[used].T @ x[used])
     np.testing.assert_allclose(belief.center, covariance @ x[used].T @ reward[used], atol=1e-10)
     root = jax.vmap(belief.draw)(np.eye(WIDE)) - belief.center

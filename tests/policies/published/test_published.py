@@ -62,7 +62,7 @@ def play(policy, count=4):
     events = [np.concatenate(c, axis=1) for c in zip(*(s.events for s in stretches), strict=True)]
     refits = [1]
     while refits[-1] < N:
-        refits.append(runs.core.schedule.next_round(refits[-1]))
+        refits.append(refits[-1] + 2 ** max(refits[-1].bit_length() - 3, 0))
     kind, candidates = type(stretches[0].events), np.array(runs.worlds["actions"][0])
     return [(candidates[r], kind(*(c[r] for c in events))) for r in range(count)], refits
 

@@ -1,0 +1,67 @@
+"""Where and how compiled code runs. Without `native`, the answers are the same, more slowly."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+try:
+    native: Any = importlib.import_module("bayesbandits._backend.native")
+except ImportError:  # this JAX has moved what it uses
+    native = None
+
+
+def fused[R](function: Callable[..., R]) -> Callable[..., R]:
+    """`function`, as one routine if it is small and plain enough. Use it inside `jax.jit`."""
+    jitted = jax.jit(function, inline=True)
+
+    def call(*args: Any) -> R:
+        return (native.as_one_routine(jitted, *args) if native and on_cpu() else jitted)(*args)
+
+    return call
+
+
+def once[T](value: T) -> T:
+    """`value`, computed once and stored. XLA would work it out again inside each of its uses."""
+    return jax.lax.optimization_barrier(value)
+
+
+def over_runs[R](function: Callable[..., R], *runs: Any) -> R:
+    """Map over a leading axis: in turn on the CPU, side by side on an accelerator."""
+    if on_cpu():
+        return jax.lax.map(lambda run: function(*run), runs)
+    return jax.vmap(function)(*runs)
+
+
+@functools.cache
+def inline_cpu() -> Any:
+    """A CPU device of our own that computes in the calling thread.
+
+    JAX's own hands each call to a worker thread, which takes several times as long as a live
+    decision does, and can be told otherwise only by a global setting.
+    """
+    return native.synchronous_cpu() if native else jax.devices("cpu")[0]
+
+
+def inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Run a call in float64 on `inline_cpu`, whatever accelerators there are."""
+
+    @functools.wraps(function)
+    def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.enable_x64(True), jax.default_device(inline_cpu()):
+            return function(*args, **kwargs)
+
+    return scoped
+
+
+def platform() -> str:
+    """The kind of device that JAX computes on here, such as "cpu" or "gpu"."""
+    device = jax.config.jax_default_device or jax.default_backend()
+    return getattr(device, "platform", device)
+
+
+def on_cpu() -> bool:
+    """Whether what is being traced will run on a CPU."""
+    return platform() == "cpu"

@@ -2,7 +2,7 @@
 
 from bayesbandits import datasets, envs, inference, models
 from bayesbandits.agent.agent import Agent
-from bayesbandits.agent.decision import Decision
+from bayesbandits.agent.decision import Decision, Decisions
 from bayesbandits.agent.storage.container import FileError
 from bayesbandits.data.actions import BLOCKED, UNKNOWN
 from bayesbandits.diagnostics.comparison import compare_inference
@@ -49,6 +49,7 @@ __all__ = [
     "CompTS",
     "CompUCB",
     "Decision",
+    "Decisions",
     "EnsembleNN",
     "Env",
     "Evaluation",

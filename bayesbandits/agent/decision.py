@@ -1,61 +1,86 @@
-"""A decision as the user holds it, and its JSON."""
+"""Decisions as the user holds them, one or a batch, and their JSON."""
 
 import json
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, overload
 from uuid import UUID
 
 import numpy as np
 
-from bayesbandits.agent.entry import Entry
-from bayesbandits.agent.settings import as_seconds
+from bayesbandits import _checks
+from bayesbandits.agent.ledger import rules
+from bayesbandits.agent.ledger.ids import issued_id
+from bayesbandits.agent.ledger.store import Proposal
 from bayesbandits.data.actions import Actions, Label, as_labels, find
-from bayesbandits.data.columns import Columns, Rules
+from bayesbandits.data.cells import as_seconds, is_blank, plain
+from bayesbandits.data.columns import Columns
 from bayesbandits.data.encoder import Encoder
+from bayesbandits.data.menus import Menu
 from bayesbandits.data.messages import shown
-from bayesbandits.data.tables import Table, is_blank, plain
+from bayesbandits.data.tables import objects
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 MAX_ID = 256
+NO_SLATE = (-1, -1)
+_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
 class Decision:
-    """One proposal of an agent. Pass it, its id or its JSON to `Agent.observe`."""
+    """One proposal of an agent. Pass it, its id or its JSON to `Agent.observe`.
 
-    __slots__ = ("_entry",)
+    Attributes:
+        id: Identifies the decision when its feedback comes.
+        action: The action proposed: its name, or a candidate's label or row number.
+        time: When it was made, in seconds on the agent's clock.
+    """
 
-    def __init__(self, entry: Entry) -> None:
-        self._entry = entry
+    __slots__ = (
+        "_inputs",
+        "_menu",
+        "_position",
+        "_shares",
+        "action",
+        "id",
+        "serial",
+        "slate",
+        "time",
+        "token",
+    )
 
-    @property
-    def id(self) -> str:
-        """Identifies the decision when its feedback comes."""
-        return self._entry.id
-
-    @property
-    def action(self) -> Any:
-        """The action proposed: its name, or a candidate's label or row number."""
-        return self._entry.labels[self._entry.action]
-
-    @property
-    def time(self) -> float:
-        """When it was made, in seconds on the agent's clock."""
-        return self._entry.time
+    def __init__(
+        self,
+        id: str,
+        time: float,
+        position: int,
+        menu: Menu,
+        shares: np.ndarray | None,
+        inputs: Any,
+        serial: int = -1,
+        token: object = None,
+        slate: tuple[int, int] = NO_SLATE,
+    ) -> None:
+        """`inputs` is (encoder, context, unlisted), or the two fields of JSON that hold them."""
+        self.id, self.time, self.serial, self.token, self.slate = id, time, serial, token, slate
+        self.action: Any = menu.labels[position]
+        self._position, self._menu, self._shares, self._inputs = position, menu, shares, inputs
 
     @property
     def propensity(self) -> float | None:
         """The probability that `action` was drawn with; None without `propensities=True`."""
-        entry = self._entry
-        return None if entry.probabilities is None else float(entry.probabilities[entry.action])
+        return None if self._shares is None else float(self._shares[self._position])
 
     @property
     def probabilities(self) -> dict[Label, float] | None:
         """The probability of every action; None without `propensities=True`."""
-        entry = self._entry
-        if entry.probabilities is None:
+        if self._shares is None:
             return None
-        return dict(zip(entry.labels, entry.probabilities.tolist(), strict=True))
+        return dict(zip(self._menu.labels, self._shares.tolist(), strict=True))
 
     def to_dict(self) -> dict[str, Any]:
         """All that an agent needs to learn from this decision, in JSON's types.
@@ -63,19 +88,28 @@ class Decision:
         Inputs are given by name and value, so an agent that has met the categories or the
         actions in another order still reads them correctly.
         """
-        entry = self._entry
-        context = _cells(entry.encoder.context, entry.context[None])
+        menu, inputs = self._menu, self._inputs
+        if not isinstance(inputs, dict):
+            encoder, raw, unlisted = inputs
+            cells = _cells(encoder.context, raw[None], None if unlisted is None else unlisted[None])
+            items = None if menu.items is None else _cells(encoder.items, menu.items, menu.unlisted)
+            inputs = {"context": {name: one for name, (one,) in cells.items()}, "candidates": items}
         return {
             "format": FORMAT,
-            "id": entry.id,
-            "time": entry.time,
+            "id": self.id,
+            "time": self.time,
             "action": self.action,
             "propensity": self.propensity,
-            "context": {name: cells[0] for name, cells in context.items()},
-            "labels": list(entry.labels),
-            "candidates": None if entry.items is None else _cells(entry.encoder.items, entry.items),
-            "allowed": None if entry.allowed.all() else entry.allowed.tolist(),
-            "probabilities": None if entry.probabilities is None else entry.probabilities.tolist(),
+            "context": dict(inputs["context"]),
+            "labels": list(menu.labels),
+            "candidates": inputs["candidates"],
+            "allowed": None if menu.allowed.all() else menu.allowed.tolist(),
+            "probabilities": None if self._shares is None else self._shares.tolist(),
+            **(
+                {}
+                if self.slate == NO_SLATE
+                else {"slate": f"s{self.slate[0]:x}", "slot": self.slate[1]}
+            ),
         }
 
     def to_json(self) -> str:
@@ -86,20 +120,8 @@ class Decision:
     def from_json(cls, data: str | bytes | Mapping[str, Any]) -> "Decision":
         """The decision that `to_json` or `to_dict` gave."""
         try:
-            fields = data if isinstance(data, Mapping) else json.loads(data)
-            if fields["format"] != FORMAT:
-                raise ValueError(
-                    f"it has format {fields['format']!r}, and this version reads {FORMAT}"
-                )
-            return cls(_parse(fields))
-        except (
-            ValueError,
-            TypeError,
-            KeyError,
-            AttributeError,
-            OverflowError,
-            RecursionError,
-        ) as e:
+            return _parse(data if isinstance(data, Mapping) else json.loads(data))
+        except _MALFORMED as e:
             reason = f"it has no field {e}" if isinstance(e, KeyError) else str(e).rstrip(".")
             raise ValueError(f"{shown(data)} is not the JSON of a decision: {reason}.") from None
 
@@ -117,12 +139,126 @@ class Decision:
         return f"Decision(id={self.id!r}, action={self.action!r}{propensity})"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Decisions(Sequence[Decision]):
+    """What `Agent.decide_batch` returns: a sequence of `Decision`, held by column.
+
+    Example:
+        >>> import bayesbandits as bb
+        >>> batch = bb.Agent(bb.Uniform(), ["a", "b"]).decide_batch(2, allowed=["b"], ids=[7, 8])
+        >>> batch.ids.tolist(), batch.actions.tolist(), batch[0].action
+        (['7', '8'], ['b', 'b'], 'b')
+
+    Attributes:
+        rows: The position in `contexts` of each decision's row.
+    """
+
+    rows: np.ndarray
+    serials: np.ndarray
+    _made: Proposal
+    _own_ids: np.ndarray | None
+    _menus: np.ndarray
+    _shares: np.ndarray | None
+    _contexts: np.ndarray
+    _unlisted: np.ndarray | None
+    _encoder: Encoder
+    token: object
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        """Each decision's id."""
+        if self._own_ids is not None:
+            return self._own_ids.copy()
+        parts = self._made.stream, self.serials, self._made.check
+        return objects(list(map(issued_id, *(part.tolist() for part in parts))))
+
+    @cached_property
+    def actions(self) -> np.ndarray:
+        """Each decision's action."""
+        labels = self._menus[0].labels if len(self) else ()
+        are_integers = all(type(label) is int and abs(label) < 2**63 for label in labels)
+        return np.array(labels, int if are_integers else object)[self._made.action]
+
+    @property
+    def propensities(self) -> np.ndarray | None:
+        """Each decision's propensity; None without `propensities=True`."""
+        return None if self._shares is None else self._made.propensity.copy()
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The columns id, time, action and propensity, indexed by `rows`."""
+        import pandas as pd
+
+        columns = {"id": self.ids, "time": self._made.time, "action": self.actions}
+        return pd.DataFrame(columns | {"propensity": self._made.propensity}, index=self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @overload
+    def __getitem__(self, at: int) -> Decision: ...
+    @overload
+    def __getitem__(self, at: slice | np.ndarray) -> "Decisions": ...
+    def __getitem__(self, at: Any) -> Any:
+        if not isinstance(at, slice) and np.ndim(at) == 0:
+            return self._decision(range(len(self))[at])
+        *columns, encoder, token = (getattr(self, name) for name in self.__match_args__)
+        taken = (
+            rules.some(c, at) if type(c) is Proposal else c if c is None else c[at] for c in columns
+        )
+        return Decisions(*taken, encoder, token)  # type: ignore[call-arg, arg-type]
+
+    def __iter__(self) -> Iterator[Decision]:
+        return map(self._decision, range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | Decisions) and list(self) == list(other)
+
+    def __add__(self, other: Sequence[Decision]) -> list[Decision]:
+        return [*self, *other]
+
+    def __radd__(self, other: Sequence[Decision]) -> list[Decision]:
+        return [*other, *self]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def __repr__(self) -> str:
+        first = ", ".join(map(repr, self[:3])) + ", ..." * (len(self) > 3)
+        return f"<{len(self):,} decisions: {first}>"
+
+    def _decision(self, i: int) -> Decision:
+        """It gets copies, so that one decision that is kept does not keep its batch alive."""
+        made, serial = self._made, self.serials.item(i)
+        if self._own_ids is None:
+            id = issued_id(made.stream.item(i), serial, made.check.item(i))
+        else:
+            id = self._own_ids[i]
+        shares = None if self._shares is None else self._shares[i].copy()
+        unlisted = None if self._unlisted is None else self._unlisted[i].copy()
+        inputs, slate = (
+            (self._encoder, self._contexts[i].copy(), unlisted),
+            (made.slate.item(i), made.slot.item(i)),
+        )
+        return Decision(
+            id,
+            made.time.item(i),
+            made.action.item(i),
+            self._menus[i],
+            shares,
+            inputs,
+            serial,
+            self.token,
+            slate,
+        )
+
+
 def as_id(value: Any, argument: str = "id") -> str:
     """An id that the user gave, as text."""
     if type(value) is not str:
         value = plain(value)
         if isinstance(value, bool) or not isinstance(value, str | int | UUID):
-            hint = " For several decisions use observe_batch." if isinstance(value, list) else ""
+            several = isinstance(value, list | Decisions)
+            hint = " For several decisions use observe_batch." if several else ""
             raise TypeError(f"{argument} is {shown(value)}; an id is text or an integer.{hint}")
         value = str(value)
     if not 0 < len(value) <= MAX_ID or value.lstrip()[:1] in "{":
@@ -132,40 +268,34 @@ def as_id(value: Any, argument: str = "id") -> str:
     return value
 
 
-def _cells(columns: Columns, raw: np.ndarray) -> dict[str, list[Any]]:
+def _cells(columns: Columns, raw: np.ndarray, unlisted: np.ndarray | None) -> dict[str, list[Any]]:
     return {
         name: [None if is_blank(value) else value for value in values.tolist()]
-        for name, values in columns.decode(raw).items()
+        for name, values in columns.decode(raw, unlisted).items()
     }
 
 
-def _parse(fields: Mapping[str, Any]) -> Entry:
-    labels = as_labels(fields["labels"], "labels")
-    action = find(labels, fields["action"], "action")
-    context, context_columns = _read({k: [v] for k, v in fields["context"].items()}, 1, "context")
-    items, item_columns = _read(fields["candidates"] or {}, len(labels), "candidates")
-    probabilities = fields["probabilities"]
-    if probabilities is not None:
-        probabilities = np.array(probabilities, dtype=float).reshape(len(labels))
-        if not (probabilities >= 0).all() or not math.isclose(probabilities.sum(), 1, abs_tol=1e-6):
+def _parse(fields: Mapping[str, Any]) -> Decision:
+    """The values of its inputs stay as they are; the agent that learns from them checks them."""
+    if fields["format"] != FORMAT:
+        raise ValueError(f"it has format {fields['format']!r}, and this version reads {FORMAT}")
+    labels, shares = as_labels(fields["labels"], "labels"), fields["probabilities"]
+    inputs = {"context": dict(fields["context"].items()), "candidates": fields["candidates"]}
+    for values in (inputs["candidates"] or {}).values():
+        if not isinstance(values, list) or len(values) != len(labels):
+            raise ValueError(f"each column of its candidates must be a list of {len(labels)}")
+    if shares is not None:
+        shares = np.array(shares, dtype=float).reshape(len(labels))
+        if not (shares >= 0).all() or not math.isclose(shares.sum(), 1, abs_tol=1e-6):
             raise ValueError("its probabilities must be at least 0 and sum to 1")
-    return Entry(
-        id=as_id(fields["id"]),
-        time=as_seconds(fields["time"]),
-        encoder=Encoder(context_columns, item_columns),
-        context=context[0],
-        items=None if fields["candidates"] is None else items,
-        labels=labels,
-        allowed=Actions(labels).mask(fields["allowed"]),
-        action=action,
-        probabilities=probabilities,
+    slate = NO_SLATE
+    if "slate" in fields:
+        slate = (
+            int(fields["slate"][1:], 16) % 2**62,
+            _checks.count("slot", fields["slot"], 0) % 2**31,
+        )
+    menu = Menu(labels, Actions(labels).mask(fields["allowed"]))
+    id, time = as_id(fields["id"]), as_seconds(fields["time"])
+    return Decision(
+        id, time, find(labels, fields["action"], "action"), menu, shares, inputs, slate=slate
     )
-
-
-def _read(cells: Mapping[str, list[Any]], n_rows: int, argument: str) -> tuple[np.ndarray, Columns]:
-    """Hold values as they are; the agent that learns from them applies its own rules."""
-    if any(not isinstance(values, list) or len(values) != n_rows for values in cells.values()):
-        raise ValueError(f"each column of its {argument} must be a list of {n_rows}")
-    exact = {name: () for name, v in cells.items() if any(isinstance(x, str | int) for x in v)}
-    columns = Columns(Rules(exact, allow_missing=True, max_categories=n_rows + 1))
-    return columns.read_table(Table(argument, cells, n_rows))

@@ -1,223 +1,241 @@
-"""Learning from a log, each decision once, and telling which rows have been learned."""
+"""Learning from a log, each part of each decision once."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import contextlib
+import math
 from typing import Any
 
 import numpy as np
 
-from bayesbandits.agent import memory
-from bayesbandits.agent.intake import Intake
-from bayesbandits.agent.settings import as_seconds
-from bayesbandits.agent.state import State
-from bayesbandits.data.actions import BLOCKED, IS_UNKNOWN, WAS_BLOCKED, Label
+from bayesbandits.agent import intake, learning, repeats
+from bayesbandits.agent.ledger import ids, rules
+from bayesbandits.agent.ledger.rules import MANY, Feedback
+from bayesbandits.agent.ledger.store import ID_BYTES, ROW_BYTES, Proposal
+from bayesbandits.agent.lookup import avoid_ids, recall
+from bayesbandits.agent.state import AgentState
+from bayesbandits.data.actions import IS_UNKNOWN, NOT_GIVEN, LabelReader
 from bayesbandits.data.logs import AUTO, Events, read_log
-from bayesbandits.data.tables import as_text, map_distinct
-from bayesbandits.online.events import Event
+from bayesbandits.data.menus import Menu
+from bayesbandits.data.messages import listed
+from bayesbandits.data.tables import objects, read_numbers, read_times
 
-CHUNK_NUMBERS = 2**18  # about as many features are encoded at once, which stay in the cache
 
-
-def read(state: State, log: Any, **columns: Any) -> Events:
+def read(state: AgentState, log: Any, **columns: Any) -> Events:
     """Read a log with this agent's actions, columns and categories, changing nothing."""
-    assume = state.settings.assume_complied
-    return read_log(log, state.encoder, state.actions, assume_complied=assume, **columns)
+    assume, encoder = state.settings.assume_complied, state.encoder.with_fixed_centres()
+    return read_log(log, encoder, state.actions, assume_complied=assume, **columns)
 
 
-def fit(state: State, log: Any, **columns: Any) -> None:
-    """Learn what is new in a log, then refit."""
-    events = read(state, log, with_allowed=False, **columns)
-    if not len(events):
-        return
-    ledger, intake = state.ledger, Intake(state)
-    intake.encoder = events.encoder
-    keys = None if events.ids is None else memory.keys_of(events.ids)
-    prints = _fingerprints(events, keys)
-    before = np.full(len(events), memory.UNSEEN)
-    if events.ids is not None and keys is not None:
-        before = ledger.states(events.ids, keys)
-        if columns.get("id", AUTO) == AUTO:
-            _refuse_row_numbers(state, events, prints[before != memory.UNSEEN])
-    reward, is_open = settled_rewards(state, events, intake.now)
-    usable = (events.taken != IS_UNKNOWN) & ~_report_pending(intake, events, before)
-    compliance = usable & (before < memory.EXPIRED_WITH_COMPLIANCE)
-    rewarded = usable & (before < memory.COMPLETE) & ~np.isnan(reward)
-    engine = intake.prepare()
-    assert engine is not None
-    engine.check_reward(reward[rewarded], "A reward in the log")
-
-    intake.commit(engine)
-    rows = np.flatnonzero(compliance | rewarded)
-    settles = rewarded | (compliance & ~is_open)
-    engine.learn_many(_chunks(replace(events, reward=reward), rows, compliance, settles))
-    state.fingerprints.add_many(prints[rows], memory.COMPLETE)
-    if events.ids is not None and keys is not None:
-        states = np.where(rewarded, memory.COMPLETE, memory.COMPLIANCE)
-        ledger.memory.add_many(keys[rows], states[rows])
-        if len(rows) and ledger.stream in "".join(events.ids):
-            ledger.leave_stream()
-    followed = events.taken == events.proposed
-    for name, mask in {
-        "complied": compliance & followed,
-        "overridden": compliance & ~followed,
-        "rewards": rewarded,
-        "fitted": compliance | rewarded,
-        "skipped": ~(compliance | rewarded),
-    }.items():
-        ledger.counts[name] += int(mask.sum())
-
-
-def learned_rows(state: State, events: Events) -> np.ndarray:
-    """Which decisions of a log the agent has learned from.
-
-    Without ids, rows are known by their content and their place in the table's index. Few-valued
-    rows can match by chance, so the matches count only if they far outnumber those of the same
-    rows in shuffled places.
-    """
-    if events.ids is not None:
-        return state.ledger.states(events.ids, memory.keys_of(events.ids)) > memory.EXPIRED
-    places = _places(events)
-    found, by_chance = (
-        state.fingerprints.get_many(_fingerprints(events, None, labels)) != memory.UNSEEN
-        for labels in (places, np.random.default_rng(0).permutation(places))
+def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
+    """Learn what is new in a log, then refit. `columns` holds the arguments of `Agent.fit`."""
+    keeps, assume = columns["reason"] is not None, state.settings.assume_complied
+    events = read_log(
+        log, state.reader(), state.actions, assume_complied=assume, with_allowed=keeps, **columns
     )
-    chance = by_chance.sum()
-    return found & (found.all() or found.sum() > chance + 4 * np.sqrt(2 * chance + 1))
+    if not (n := len(events)):
+        return
+    names = events.encoder.context.names
+    if (
+        names
+        and columns["context"] is None
+        and state.engine is None
+        and "status" not in events.unused
+    ):
+        state.warnings += (
+            f"fit took these columns as the context: {listed(names)}. If any of them was not known "
+            "when deciding, make a new agent. Pass context=[...] to name the context.",
+        )
+    engine, now = state.adopt(events.encoder), state.now()
+    if events.ids is None:
+        keys, rows, prints = None, np.full(n, -1), repeats.fingerprints(events)
+        before = (
+            repeats.known_without_ids(state, events, prints)
+            if columns["id"] == AUTO
+            else np.full(n, ids.UNSEEN)
+        )
+    else:
+        keys, before, rows = recall(state, events.ids)
+        prints = repeats.fingerprints(events, keys)
+        if columns["id"] == AUTO:
+            repeats.refuse_reused_ids(state, events, keys, prints, rows)
+    reward, is_open = _settled_rewards(state, events, now)
+    reported = _report_held(state, events, rows)
+
+    known = (before >= ids.EXPIRED_WITH_COMPLIANCE).astype(np.int8) + (before == ids.COMPLETE)
+    old = Feedback(
+        learned=np.where(reported, np.int8(rules.REWARD), known), reward=np.float64("nan")
+    )
+    new, _, _ = rules.merged(
+        old, events.proposed, (events.taken, reward, math.nan), False, False, MANY
+    )
+    is_new = new.learned > old.learned
+    new = new._replace(
+        status=np.where(
+            is_new & ~is_open & (new.status == rules.PENDING), rules.DROPPED, new.status
+        )
+    )
+    engine.check_reward(reward[is_new & (new.learned == rules.REWARD)], "A reward in the log")
+    order = state.order + _ranks(events, is_new)
+    state.counts["fitted"] += (fitted := int(np.count_nonzero(is_new)))
+    state.counts["skipped"] += n - fitted
+    compliance, settles, reward = learning.tally(state, events.proposed, old, new, MANY)
+    if (revived := is_new & (rows >= 0)).any():
+        made, was = state.ledger.read(rows[revived])
+        now_known = was._replace(
+            taken=new.taken[revived], reward=reward[revived], learned=new.learned[revived]
+        )
+        status = np.where(now_known.learned == rules.REWARD, rules.LEARNED, was.status)
+        state.ledger.revise(rows[revived], made.size, was, now_known._replace(status=status))
+    if learning.has_due(state, now):
+        learning.close_windows(state, now, state.ledger.pending + 1)
+    menus = events.offers
+    inputs = learning.Inputs(
+        events.context.__getitem__, menus.take if menus else None, menus.most if menus else 1
+    )
+    rest = reward, events.weight * compliance, events.weight * settles, order
+    learning.teach_many(state, inputs, events.proposed, events.taken, rest, refit=True)
+
+    capacity, state.revised = state.settings.max_ids, 0
+    seen = (
+        prints[is_new]
+        if keys is not None
+        else np.append(prints[is_new], repeats.digests(prints)[-1:])
+    )
+    state.fingerprints = state.fingerprints.adding(seen, ids.COMPLETE, capacity)
+    if events.ids is not None and keys is not None:
+        states = np.where(new.learned == rules.REWARD, ids.COMPLETE, ids.COMPLIANCE)
+        state.fitted = state.fitted.adding(keys[is_new], states[is_new], capacity)
+        if fitted:
+            avoid_ids(state, events.ids)
+    if keeps:
+        at = np.flatnonzero(is_new & (rows < 0))
+        _keep(state, events, at[max(0, len(at) - state.settings.max_log) :], new, order, now)
 
 
-def _chunks(
-    events: Events, rows: np.ndarray, compliance: np.ndarray, settles: np.ndarray
-) -> Iterator[Event]:
-    """The events of some rows, in order, a bounded number at a time."""
-    step = max(256, CHUNK_NUMBERS >> len(events.encoder.terms).bit_length())
-    for first in range(0, len(rows), step):
-        at = rows[first : first + step]
-        action, taken = events.proposed[at], events.taken[at]
-        x = taken_x = center = events.features(at)
-        if events.offers is not None:
-            taken_x = events.features(at, np.maximum(taken, 0))
-            starts = events.offers.starts
-            piece = max(1, 16 * step // (starts[at + 1] - starts[at]).max())
-            center = np.vstack(
-                [_centers(events, at[i : i + piece]) for i in range(0, len(at), piece)]
-            )
-        outcome = (taken == action, events.reward[at], compliance[at], settles[at])
-        yield Event(x, taken_x, center, action, taken, *np.array(outcome, dtype=float))
-
-
-def _centers(events: Events, rows: np.ndarray) -> np.ndarray:
-    """The mean features of each decision's allowed candidates."""
-    offered, allowed = events.candidates(rows)
-    allowed[np.arange(len(rows)), events.proposed[rows]] = True
-    return np.einsum("nk,nkd->nd", allowed / allowed.sum(axis=1, keepdims=True), offered)
-
-
-def settled_rewards(state: State, events: Events, now: float) -> tuple[np.ndarray, np.ndarray]:
+def _settled_rewards(
+    state: AgentState, events: Events, now: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's final reward, NaN if it has none, and which rows may still get one."""
-    settings, table = state.settings, events.table
-    roles = table.sources.keys() - events.encoder.context.names
-    status = table["status"].astype(object) if "status" in roles else np.array(None)
+    settings = state.settings
+    status = events.table["status"].astype(object) if "status" in events.unused else np.array(None)
     is_open = (status == "pending") & np.isnan(events.reward)
     if settings.reward_window is None:
         return events.reward, is_open
-    if "time" in roles and not np.isin(status, ["learned", "expired", "pending"]).all():
-        is_open |= _times(events) + settings.reward_window > now
+    if "time" in events.unused and not np.isin(status, rules.STATUS_NAMES).all():
+        if (blank := np.isnan(times := read_times(events.table, "time"))).any():
+            raise ValueError(
+                f"{events.table.where('time', int(blank.argmax()))} is blank. Fill it in."
+            )
+        is_open |= times + settings.reward_window > now
     blank = np.isnan(events.reward) & (status != "expired") & (settings.default_reward is not None)
     reward = np.where(blank, settings.default_reward or 0.0, events.reward)
     return np.where(is_open, np.nan, reward), is_open
 
 
-def _times(events: Events) -> np.ndarray:
-    def seconds(value: Any) -> float:
-        try:
-            return as_seconds(value)
-        except ValueError:
-            raise ValueError(f"holds {value!r}, not seconds or a datetime. Convert it.") from None
+def _ranks(events: Events, is_new: np.ndarray) -> np.ndarray:
+    """How many new rows came before each: by their times, or else by their places.
 
-    values = events.table["time"]
-    if values.dtype.kind == "M":
-        values = values.astype("datetime64[us]").astype(object)
-    return map_distinct(values, seconds, lambda row: events.table.where("time", row))
+    A log that is sorted by its rewards, as when clicks are stacked on a sample of the rest, says
+    nothing of when things happened.
+    """
+    with contextlib.suppress(ValueError):  # without a reward window, "time" may hold anything
+        if (
+            "time" in events.unused
+            and not np.isnan(times := read_times(events.table, "time")).any()
+        ):
+            return np.sort(times[is_new]).searchsorted(times)
+    for action in dict.fromkeys(events.proposed[:1000].tolist()):
+        rewards = events.reward[events.proposed == action]
+        steps = np.diff(rewards[~np.isnan(rewards)])
+        if steps.min(initial=0) < 0 < steps.max(initial=0):
+            return np.cumsum(is_new) - is_new
+    return np.zeros(len(events), dtype=int)
 
 
-def _report_pending(intake: Intake, events: Events, before: np.ndarray) -> np.ndarray:
-    """Treat the rows of decisions that the agent is waiting on as feedback, and mark them."""
-    state, marked = intake.state, np.zeros(len(events), dtype=bool)
-    for row in np.flatnonzero(before != memory.UNSEEN).tolist():
-        assert events.ids is not None
-        if (entry := state.ledger.pending.get(events.ids[row])) is None:
-            continue
-        marked[row] = True
-        own = {as_text(label): label for label in entry.labels}
-        proposed = _label(state, events, row, events.proposed[row])
-        if own.get(as_text(proposed)) != entry.labels[entry.action]:
-            raise ValueError(
-                f"log says that decision {entry.id!r} proposed {proposed!r}, but it proposed "
-                f"{entry.labels[entry.action]!r}."
-            )
-        reward, position = float(events.reward[row]), events.taken[row]
-        if state.settings.reward_window is not None and entry.feedback.reward is not None:
-            reward = np.nan  # a log holds totals, which must not be added again
-        if position == IS_UNKNOWN:
-            if not np.isnan(reward):
-                intake.add(entry.id, np.nan, reward)
-            continue
-        taken, features = _label(state, events, row, position), None
-        if events.offers is not None and position >= 0 and as_text(taken) not in own:
-            item = events.offers.items[events.offers.starts[row] + position]
-            features = {k: v[0] for k, v in events.encoder.items.decode(item[None]).items()}
-        intake.add(entry.id, own.get(as_text(taken), taken), reward, features)
-    intake.repeats = 0
+def _report_held(state: AgentState, events: Events, rows: np.ndarray) -> np.ndarray:
+    """Treat rows as feedback where the ledger can still take it, and mark those rows."""
+    ledger, window = state.ledger, state.settings.reward_window
+    marked, at = np.zeros(len(events), dtype=bool), np.flatnonzero(rows >= 0)
+    if not len(at):
+        return marked
+    (made, old), reward = ledger.read(rows[at]), events.reward[at]
+    takes = old.status == rules.PENDING
+    if window is not None:  # a log holds totals, which must not be added to what was reported
+        reward = np.where(np.isnan(rules.reopened(old, MANY).reward), reward, np.nan)
+        takes |= (old.status != rules.DROPPED) & (reward == reward) & (reward != old.reward)
+    if events.reason is not None:
+        reasons = ledger.reasons[rows[at]]
+        ledger.write(
+            "reasons", rows[at], np.where(reasons.astype(bool), reasons, events.reason[at])
+        )
+    at, made, reward = at[takes], rules.some(made, takes), reward[takes]
+    proposed, taken = events.proposed[at], events.taken[at]
+    if events.offers is not None:
+        pairs = [_own_positions(state, rows.item(i), events.offers.menu(i), events, i) for i in at]
+        proposed, taken = np.array(pairs, dtype=int).reshape(-1, 2).T
+    if (differs := proposed != made.action).any():
+        (id,), row = ledger.ids_of(rows[at[differs][:1]]), rows[at[differs.argmax()]]
+        raise ValueError(
+            f"log says that decision {id!r} proposed another action, but it proposed "
+            f"{ledger.menus[row].labels[made.action[differs.argmax()]]!r}."
+        )
+    taken = np.where((taken == IS_UNKNOWN) & np.isnan(reward), NOT_GIVEN, taken)
+    times = (
+        read_times(events.table, "reward_time")[at] if "reward_time" in events.unused else np.nan
+    )
+    if window is not None:
+        times = np.where(times < made.time + window, times, made.time)
+    intake.apply(state, rows[at], intake.Report(taken, reward, np.broadcast_to(times, len(at))))
+    marked[at] = True
     return marked
 
 
-def _label(state: State, events: Events, row: int, position: int) -> Label:
-    if position == WAS_BLOCKED:
-        return BLOCKED
-    if events.offers is not None:
-        return events.offers.labels[events.offers.starts[row] + position]
-    assert state.actions is not None
-    return state.actions.labels[position]
+def _own_positions(
+    state: AgentState, row: int, logged: Any, events: Events, i: int
+) -> tuple[int, int]:
+    """Where a log's proposed and taken candidates stand in the decision's own menu."""
+    menu, taken = state.ledger.menus[row], int(events.taken[i])
+    reader = LabelReader(menu.labels)
+    if taken >= 0:
+        if not (found := reader.matches(logged.labels[taken])):
+            state.ledger.write(
+                "menus", row, menu.with_outside(logged.labels[taken], logged.items[taken])
+            )
+        taken = found[0] if found else len(menu.labels)
+    return next(iter(reader.matches(logged.labels[events.proposed[i]])), -1), taken
 
 
-def _refuse_row_numbers(state: State, events: Events, prints: np.ndarray) -> None:
-    """A column called "id" may only number a file's rows. Skipping by it would lose data."""
-    if not len(prints) or events.id_column != "id" or "status" in events.table.sources:
+def _keep(
+    state: AgentState, events: Events, at: np.ndarray, new: Feedback, order: np.ndarray, now: float
+) -> None:
+    """Put some rows that were learned into the ledger, as finished decisions."""
+    if not len(at):
         return
-    strangers = state.fingerprints.get_many(prints) == memory.UNSEEN
-    if events.table["id"].dtype.kind in "iuf" and strangers.mean() > 0.01:
-        raise ValueError(
-            f"{len(prints):,} rows of log have an 'id' that this agent has met, but not with these "
-            "contents. If they are decision ids, pass id='id' to skip what was learned. If they "
-            "only number rows or users, pass id=None."
-        )
-
-
-def _places(events: Events) -> np.ndarray:
-    index = np.arange(len(events)) if events.table.index is None else np.asarray(events.table.index)
-    return index.astype(np.uint64) if index.dtype.kind in "iu" else memory.keys_of(map(str, index))
-
-
-def _fingerprints(
-    events: Events, keys: np.ndarray | None, places: np.ndarray | None = None
-) -> np.ndarray:
-    """A hash of each row's inputs and proposal, with its id, or else its reward and place."""
-    chosen, offers = events.proposed, events.offers
-    columns = [
-        events.context,
-        chosen if offers is None else offers.items[offers.starts[:-1] + chosen],
-    ]
-    if keys is None:
-        columns.append(events.reward)
-        keys = _places(events) if places is None else places
-    tables = [column.reshape(len(events), -1) for column in columns if column.size]
-    ends = np.cumsum([1, *(table.shape[1] for table in tables)])
-    factors = np.split(memory.keys_of(map(str, range(ends[-1]))) | np.uint64(1), ends[:-1])
-    hashes, step = keys * factors[0], max(1, CHUNK_NUMBERS // ends[-1])
-    for table, factor in zip(tables, factors[1:], strict=True):
-        for first in range(0, len(table), step):
-            with np.errstate(over="ignore"):  # single precision forgives a trip through text
-                values = table[first : first + step].astype(np.float32)
-            values[np.isnan(values)] = np.inf
-            hashes[first : first + step] += np.einsum("nj,j->n", values.view(np.uint32), factor)
-    return hashes << np.uint64(2)
+    ledger, table = state.ledger, events.table
+    if events.offers is not None:
+        menus = objects(list(map(events.offers.menu, at)))
+    else:
+        labels = state.named().labels
+        allowed = np.ones((1, len(labels)), bool) if events.allowed is None else events.allowed[at]
+        menus = np.resize(Menu(labels, allowed).under(allowed), len(at))
+    time = np.nan_to_num(read_times(table, "time")[at], nan=now) if "time" in events.unused else now
+    propensity = (
+        read_numbers(table, "propensity")[at] if "propensity" in events.unused else math.nan
+    )
+    size = (
+        np.array([menu.size() for menu in menus])
+        + ROW_BYTES
+        + ID_BYTES
+        + 8 * events.context.shape[1]
+    )
+    made = Proposal(
+        time, events.proposed[at], propensity, size, ledger.stream, 0, order[at], events.weight[at]
+    )
+    own_ids = None if events.ids is None else objects(events.ids)[at]
+    unlisted = None if events.unlisted is None else events.unlisted[at]
+    rows = ledger.append(made, events.context[at], menus, own_ids, unlisted)
+    ledger.write("reasons", rows, events.reason[at])  # type: ignore[index]
+    learned = new.learned[at]
+    status = np.where(learned == rules.REWARD, rules.LEARNED, rules.DROPPED)
+    ledger.revise(
+        rows, size, Feedback(), Feedback(new.taken[at], new.reward[at], math.nan, learned, status)
+    )

@@ -1,260 +1,355 @@
-"""Taking in feedback: every report of a call is checked before any of them is learned."""
+"""Taking in reports: finding their decisions, reading their parts and applying the rules."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesbandits.agent import memory
-from bayesbandits.agent.decision import Decision, as_id
-from bayesbandits.agent.entry import (
-    COMPLIANCE,
-    NO_FEEDBACK,
-    OUTSIDE_LABEL,
-    PENDING,
-    Entry,
-    Feedback,
-    Outside,
-    merge,
+from bayesbandits.agent import learning
+from bayesbandits.agent.decision import Decisions, as_id
+from bayesbandits.agent.ledger import rules
+from bayesbandits.agent.ledger.rules import MANY, ONE, PENDING, Feedback
+from bayesbandits.agent.ledger.store import Proposal
+from bayesbandits.agent.lookup import LATE, LEARNED, OUTCOMES, REPEAT, WAITING, locate
+from bayesbandits.agent.state import AgentState
+from bayesbandits.data.actions import (
+    BLOCKED,
+    NOT_GIVEN,
+    WAS_BLOCKED,
+    Taken,
+    as_labels,
+    find,
+    marker_of,
 )
-from bayesbandits.agent.runtime.engine import Engine
-from bayesbandits.agent.state import State
-from bayesbandits.data.actions import NOT_GIVEN, WAS_OUTSIDE, Taken, as_labels, find, marker_of
-from bayesbandits.data.columns import LARGEST, Columns, as_number
-from bayesbandits.data.logs import no_items
-from bayesbandits.data.messages import shown, warn
-from bayesbandits.data.tables import Table, as_column, is_blank, plain
+from bayesbandits.data.cells import LARGEST, as_number, as_seconds, is_blank, plain
+from bayesbandits.data.logs import as_reason
+from bayesbandits.data.menus import Menu
+from bayesbandits.data.messages import shown
+from bayesbandits.data.tables import (
+    Table,
+    as_column,
+    is_frame,
+    objects,
+    read_numbers,
+    read_times,
+    records,
+)
 
-LEARNED, WAITING, REPEAT, LATE = "learned", "waiting", "repeat", "late"
+OUTSIDE_LABEL = "<outside>"
+MAX_EVENTS = 1_000
+CAME_LATE = (
+    "Feedback came after its decision had expired or its reward window had closed, and was not "
+    "learned; see agent.stats['late']. If that is common, raise max_pending or reward_window. If "
+    "it was only delivered late, pass the time= at which it happened."
+)
 
 
-class UnknownDecisionError(KeyError, ValueError):
-    """An id that the agent has never seen, or has forgotten."""
+class Report(NamedTuple):
+    """What was said of one decision, checked, or in arrays of many. The last two may be None."""
 
-    __str__ = ValueError.__str__
+    taken: Any
+    reward: Any
+    time: Any
+    event: Any = None
+    reason: Any = None
 
 
-class Intake:
-    """The reports of one call: `add` each, `prepare`, then `commit`, which alone has effect."""
+def observe(state: AgentState, decision: Any, parts: Sequence[Any]) -> str:
+    """Take in one report. `parts` holds the keyword arguments of `Agent.observe`, in order."""
+    now = math.nan if state.settings.reward_window is None else state.now()
+    outcome, time = _take_one(state, decision, parts, now, False)
+    _conclude(state, outcome, ONE, min(now, time), 1)
+    return OUTCOMES[outcome]
 
-    __slots__ = ("adopted", "encoder", "late", "now", "repeats", "staged", "state")
 
-    def __init__(self, state: State) -> None:
-        self.state, self.encoder = state, state.encoder
-        self.now = 0.0 if state.settings.reward_window is None else state.now()
-        self.staged: dict[Entry, Feedback] = {}
-        self.adopted: dict[str, Entry] = {}
-        self.late = self.repeats = 0
+def observe_batch(state: AgentState, decisions: Sequence[Any], given: dict[str, Any]) -> list[str]:
+    """Take in a report for each decision; `given` holds the arguments of `Agent.observe_batch`."""
+    n, now = len(decisions), math.nan if state.settings.reward_window is None else state.now()
+    columns = {name: _column(values, name, n) for name, values in given.items()}
 
-    def add(
-        self, decision: Any, taken: Any, reward: Any, features: Any = None, event: Any = None
-    ) -> str:
-        """Check one report, and say what will become of it."""
-        if type(reward) is not float or not -LARGEST < reward < LARGEST:
-            reward = _as_reward(reward)
-        entry = self._find(decision)
-        if isinstance(entry, str):
-            return self._ignore(entry)
-        code, outside = self._read_taken(entry, taken, features)
-        events = () if event is None or reward is None else ((as_id(event, "event_id"), reward),)
-        old, state = self.staged.get(entry, entry.feedback), self.state
-        new = merge(
-            entry, old, Feedback(code, reward, 0, outside, events), state.settings, state.actions
+    def in_turn() -> tuple[np.ndarray, np.ndarray]:
+        lists = ([None] * n if cells is None else list(cells) for cells in columns.values())
+        results = []
+        for i, (decision, *parts) in enumerate(zip(decisions, *lists, strict=True)):
+            try:
+                results.append(_take_one(state, decision, parts, now, True))
+            except (ValueError, TypeError) as error:
+                raise type(error)(f"Report {i}: {error} None of the batch was learned.") from None
+        return np.array([r[0] for r in results], int), np.array([r[1] for r in results])
+
+    try:
+        is_small = n <= learning.FEW or columns["taken_features"] is not None
+        outcomes, times = in_turn() if is_small else _take_many(state, decisions, columns, now)
+    except (ValueError, TypeError):
+        if not is_small:
+            in_turn()  # names the report at fault
+        raise
+    _conclude(state, outcomes, MANY, min(now, times.max(initial=-math.inf)), n)
+    return objects(OUTCOMES)[outcomes].tolist()
+
+
+def apply(state: AgentState, rows: Any, report: Report) -> Any:
+    """Apply one report to a row of the ledger, or many to distinct rows. Returns the outcomes."""
+    ledger, settings, ops = state.ledger, state.settings, ONE if type(rows) is int else MANY
+    made, old = ledger.read(rows)
+    window, reward = settings.reward_window, report.reward
+    if window is None:
+        base, is_open, binds = old, old.status == PENDING, old.status <= rules.LEARNED
+    else:
+        base = rules.reopened(old, ops) if ops.count(old.status) else old
+        is_open = binds = (report.time < made.time + window) & (old.status != rules.DROPPED)
+    if ops.count(old.status):  # a decision that has left the log can no longer change
+        is_held = ledger.is_held(rows) if ops is MANY else bool(ledger.is_held(rows))
+        is_open, binds = is_open & is_held, binds & is_held
+    if window is not None and report.event is not None:
+        earlier = ledger.events[rows]
+        ledger.write("events", rows, ops.map(_with_event, earlier, report.event, reward, is_open))
+        reward = ops.where(ops.map(_is_resent, earlier, report.event), math.nan, reward)
+    said = report.taken, reward, report.time
+    new, adds, fault = rules.merged(
+        base, made.action, said, window is not None, settings.assume_complied, ops
+    )
+    if ops.count(fault * binds):
+        first = rows if ops is ONE else int((fault * binds).argmax())
+        raise ValueError(_refusal(state, rows, base, report, fault, None if ops is ONE else first))
+    if report.reason is not None:
+        ledger.write(
+            "reasons", rows, ops.map(_with_reason, ledger.reasons[rows], report.reason, binds)
         )
-        if new is old and (code != NOT_GIVEN or reward is not None):
-            return self._ignore(REPEAT)
-        if entry.status != PENDING or self._has_closed(entry):
-            return self._ignore(REPEAT if new is old else LATE)
-        self.staged[entry] = new
-        return LEARNED if new.learned > old.learned else WAITING
-
-    def prepare(self) -> Engine | None:
-        """The engine that will learn the reports, having checked their rewards."""
-        if self.encoder.context.columns is None:
-            return None
-        engine = self.state.engine_for(self.encoder)
-        for feedback in self.staged.values():
-            if feedback.reward is not None:
-                engine.check_reward(feedback.reward)
-        return engine
-
-    def commit(self, engine: Engine | None) -> None:
-        """Learn the reports."""
-        state, ledger = self.state, self.state.ledger
-        if engine is not None:
-            state.adopt(self.encoder, engine, self.now)
-        for entry in self.adopted.values():
-            if entry.id.startswith(ledger.stream):
-                ledger.leave_stream()
-            ledger.add([entry])
-        for entry, feedback in self.staged.items():
-            state.apply(entry, feedback)
-        if self.adopted:
-            state.trim()
-        if self.repeats:
-            ledger.counts["repeats"] += self.repeats
-        if self.late:
-            ledger.counts["late"] += self.late
-            warn(
-                "Feedback came after its decision had expired or its reward window had closed, "
-                "and was not learned; see agent.stats['late']. If that is common, raise "
-                "max_pending or reward_window, or give the agent a clock that follows the events."
+    is_silent = (report.taken == NOT_GIVEN) & (report.reward != report.reward)
+    outcome = ops.where(adds | (fault > 0), LATE, ops.where(is_silent & is_open, WAITING, REPEAT))
+    accepted = adds & is_open
+    if window is None:
+        _note_delays(state, rows, (reward == reward) & (old.reward != old.reward), ops)
+    if not ops.count(accepted):
+        return outcome
+    is_revised = old.status != PENDING
+    outcome = ops.where(
+        accepted, ops.where((new.learned > base.learned) | is_revised, LEARNED, WAITING), outcome
+    )
+    if ops.count(has := accepted & (new.reward == new.reward)):
+        state.engine.check_reward(new.reward if ops is ONE else new.reward[has])  # type: ignore[union-attr]
+        state.hears_rewards = True
+    if ops is ONE:
+        (_revise if is_revised else _record)(state, rows, made, old, base, new)
+        return outcome
+    for step, at in [(_record, accepted & ~is_revised), (_revise, accepted & is_revised)]:
+        if at.any():
+            step(
+                state,
+                rows[at],
+                rules.some(made, at),
+                *(rules.some(f, at) for f in (old, base, new)),
             )
+    return outcome
 
-    def _ignore(self, why: str) -> str:
-        self.late += why == LATE
-        self.repeats += why == REPEAT
-        return why
 
-    def _has_closed(self, entry: Entry) -> bool:
-        window = self.state.settings.reward_window
-        return window is not None and entry.time + window <= self.now
+def _record(
+    state: AgentState, rows: Any, made: Proposal, old: Feedback, _: Any, new: Feedback
+) -> None:
+    learning.record(state, rows, made, old, new)
 
-    def _held(self, id: str) -> Entry | None:
-        return self.state.ledger.get(id) or self.adopted.get(id)
 
-    def _find(self, decision: Any) -> Entry | str:
-        """The decision's entry, or why a report on it is ignored."""
-        if type(decision) is not Decision:
-            is_json = isinstance(decision, str) and decision.lstrip().startswith("{")
-            if not (is_json or isinstance(decision, bytes | dict)):
-                if held := self._held(id := as_id(decision, "decision")):
-                    return held
-                return self._forgotten(id)
-            decision = Decision.from_json(decision)
-        theirs, id = decision._entry, decision._entry.id
-        held = self._held(id)
-        if held is not None and held is theirs:
-            return held
-        if held and (held.time, held.labels[held.action]) != (theirs.time, decision.action):
-            # Two agents that resumed one file gave this id to two decisions. Keep both.
-            held = self._held(id := f"{id}@{theirs.time!r}")
-        if held:
-            return held
-        known = self.state.ledger.memory.get(memory.key_of(id))
-        if known not in (memory.UNSEEN, memory.COMPLIANCE):
-            return self._forgotten(id)
-        if self._has_closed(theirs):
-            return LATE
-        feedback = NO_FEEDBACK if known == memory.UNSEEN else Feedback(learned=COMPLIANCE)
-        entry = self.adopted[id] = self._translate(theirs, id, feedback)
-        return entry
+def _revise(
+    state: AgentState, rows: Any, made: Proposal, old: Feedback, base: Feedback, new: Feedback
+) -> None:
+    """Take back what a window's closing taught, and close it again with the report in it."""
+    ops = ONE if type(rows) is int else MANY
+    new = rules.closed(new, made.action, state.settings.default_reward, ops)
+    state.revised += ops.count(old.status == rules.LEARNED)
+    state.ledger.revise(rows, made.size, old, new)
+    learning.teach(state, rows, made, base, old, -1)
+    learning.teach(state, rows, made, base, new)
 
-    def _forgotten(self, id: str) -> str:
-        known = self.state.ledger.memory.get(memory.key_of(id))
-        if known == memory.UNSEEN:
-            raise UnknownDecisionError(
-                f"This agent knows no decision with the id {shown(id)}. If another agent made it, "
-                "or this one did after its last save, pass the decision's JSON instead of its id."
-            )
-        if known == memory.COMPLIANCE:
-            raise UnknownDecisionError(
-                f"Decision {shown(id)} came from a log, and its inputs are gone. Pass its JSON "
-                "instead of its id, or fit a later log that has its reward."
-            )
-        return REPEAT if known == memory.COMPLETE else LATE
 
-    def _translate(self, theirs: Entry, id: str, feedback: Feedback) -> Entry:
-        """Another agent's decision, with its inputs and actions in this agent's codes."""
-        actions, mine = self.state.actions, self.encoder
-        if (actions is None) == (theirs.items is None):
-            kinds = ["candidates", "named actions"][:: 1 if actions else -1]
-            raise ValueError(f"Decision {id!r} is among {kinds[0]}, but this agent has {kinds[1]}.")
-        raw, columns = _reread(
-            theirs.encoder.context, theirs.context[None], mine.context, "context"
+def _take_one(
+    state: AgentState, decision: Any, parts: Sequence[Any], now: float, in_batch: bool
+) -> tuple[int, float]:
+    taken, reward, features, event, reason, time = parts
+    if type(reward) is not float or not -LARGEST < reward < LARGEST:
+        reward = (
+            math.nan if reward is None or is_blank(reward) else _named("reward", as_number, reward)
         )
-        entry = replace(theirs, id=id, context=raw[0], feedback=feedback, status=PENDING)
-        if actions is None:
-            assert theirs.items is not None
-            entry.items, items = _reread(
-                theirs.encoder.items, theirs.items, mine.items, "candidates"
-            )
+    time = now if time is None or is_blank(time) or time != time else as_seconds(plain(time))
+    row = locate(state, decision, time, in_batch)
+    if row < 0:
+        return ~row, time
+    if features is not None:
+        code = _outside(state, row, taken, features)
+    else:
+        code = _position(state, state.ledger.menus[row], taken)
+    event, reason = (
+        event if event is None else _as_event(event),
+        reason if reason is None else _named("reason", as_reason, reason),
+    )
+    return apply(state, row, Report(code, reward, time, event, reason)), time
+
+
+def _take_many(
+    state: AgentState, decisions: Sequence[Any], columns: dict[str, Any], now: float
+) -> tuple[np.ndarray, np.ndarray]:
+    n = len(decisions)
+    table = Table("observe_batch", {k: v for k, v in columns.items() if v is not None}, n)
+    rewards = read_numbers(table, "reward") if "reward" in table.sources else np.full(n, math.nan)
+    times = read_times(table, "time") if "time" in table.sources else np.full(n, now)
+    times = np.where(np.isnan(times), now, times)
+    events = table.map("event_id", _as_event, object) if "event_id" in table.sources else None
+    reasons = table.map("reason", as_reason, object) if "reason" in table.sources else None
+    serials, outcomes = np.full(n, -1), np.full(n, LATE)
+    if type(decisions) is Decisions and decisions.token is state.ledger.token:
+        serials = np.where(state.ledger.rows_of(decisions.serials) < 0, -1, decisions.serials)
+    for i in np.flatnonzero(serials < 0).tolist():
+        if (row := locate(state, decisions[i], times.item(i), True)) < 0:
+            outcomes[i] = ~row
         else:
-            items, entry.labels = no_items(mine), actions.labels
-            offered = np.flatnonzero(theirs.allowed).tolist()
-            places = [actions.position(theirs.labels[k], f"Decision {id!r}") for k in offered]
-            entry.action = actions.position(theirs.labels[theirs.action], f"Decision {id!r}")
-            entry.allowed = np.zeros(len(actions.labels), dtype=bool)
-            entry.allowed[places] = True
-            if theirs.probabilities is not None:
-                entry.probabilities = np.zeros(len(actions.labels))
-                entry.probabilities[places] = theirs.probabilities[offered]
-        entry.encoder = self.encoder = mine.updated(columns, items)
-        return entry
-
-    def _read_taken(self, entry: Entry, taken: Any, features: Any) -> tuple[int, Outside | None]:
-        if features is not None:
-            return WAS_OUTSIDE, self._read_outside(entry, taken, features)
-        if taken is None:
-            return NOT_GIVEN, None
-        if taken is entry.labels[entry.action]:
-            return entry.action, None
-        if (marker := marker_of(taken)) is not None:
-            return marker, None
-        try:
-            if self.state.actions is not None:
-                return self.state.actions.position(taken, "taken"), None
-            return find(entry.labels, taken, "taken"), None
-        except ValueError as error:
-            known = "pass its taken_features=" if entry.items is not None else "add_action it"
-            raise ValueError(
-                f"{error} For another replacement {known}, or pass bb.BLOCKED."
-            ) from None
-
-    def _read_outside(self, entry: Entry, taken: Any, features: Any) -> Outside:
-        if entry.items is None:
-            raise ValueError("taken_features is for candidates. With named actions, pass taken=.")
-        label = OUTSIDE_LABEL if taken is None else as_labels([taken], "taken")[0]
-        if label in entry.labels:
-            raise ValueError(
-                f"taken={label!r} is one of the candidates, so its features are known. "
-                "taken_features is for a replacement from outside them."
-            )
-        raw, columns = self.encoder.items.read_row(features, "taken_features")
-        self.encoder = self.encoder.updated(self.encoder.context, columns)
-        return Outside(label, raw.tobytes())
+            serials[i] = state.ledger.serials.item(row)  # rows move as the ledger grows
+    held = np.flatnonzero(serials >= 0)
+    rows, taken = state.ledger.rows_of(serials), np.full(n, NOT_GIVEN)
+    if (cells := columns["taken"]) is not None and state.actions is not None:
+        cells = cells[held].tolist()
+        codes = {cell: _position(state, None, cell) for cell in set(cells)}
+        taken[held] = np.fromiter(map(codes.__getitem__, cells), int, len(cells))
+    elif cells is not None:
+        each = zip(state.ledger.menus[rows[held]], cells[held].tolist(), strict=True)
+        taken[held] = [_position(state, menu, cell) for menu, cell in each]
+    # Reports on one decision depend on each other: all the first ones go first, and so on.
+    order = held[np.argsort(rows[held], kind="stable")]
+    turn = np.arange(len(order)) - rows[order].searchsorted(rows[order])
+    order = order[np.lexsort((order, turn))] if turn.any() else held
+    for at in np.split(order, np.bincount(turn).cumsum()[:-1]):
+        report = rules.some(Report(taken, rewards, times, events, reasons), at)
+        outcomes[at] = apply(state, rows[at], report)
+    return outcomes, times
 
 
-def observe_batch(state: State, decisions: Any, columns: dict[str, Any]) -> list[str]:
-    """Take in a report for each decision; `columns` holds the arguments of `Intake.add`."""
-    if isinstance(decisions, str | bytes | dict | Decision):
-        raise TypeError("decisions must be a list. For one decision use observe.")
-    decisions, reports, outcomes = list(decisions), Intake(state), []
-    lists = [_each(values, name, len(decisions)) for name, values in columns.items()]
-    for row, report in enumerate(zip(decisions, *lists, strict=True)):
-        try:
-            outcomes.append(reports.add(*report))
-        except (ValueError, TypeError) as error:
-            raise type(error)(f"Report {row}: {error} None of the batch was learned.") from None
-    reports.commit(reports.prepare())
-    return outcomes
+def _conclude(state: AgentState, outcomes: Any, ops: rules.Ops, until: float, n: int) -> None:
+    """Count the reports that were not learned, and close the windows that ended before them."""
+    if ops.count(outcomes >= REPEAT):
+        state.counts["repeats"] += ops.count(outcomes == REPEAT)
+        state.counts["late"] += (late := ops.count(outcomes == LATE))
+        state.warnings += (CAME_LATE,) * (late > 0)
+    if until == until and learning.has_due(state, until):
+        learning.close_windows(state, until, learning.WINDOWS_A_CALL + 2 * n)
+    learning.trim(state)
 
 
-def _each(values: Any, argument: str, n: int) -> list[Any]:
-    if values is None or isinstance(values, Taken):
-        return [values] * n
-    if isinstance(values, str | dict | set) or not hasattr(values, "__len__") or len(values) != n:
+def _note_delays(state: AgentState, rows: Any, is_reward: Any, ops: rules.Ops) -> None:
+    ledger = state.ledger
+    if ops is MANY:
+        ages = 1.0 * (ledger.serial - ledger.serials[rows[is_reward]])
+        ledger.note_delays(float(ages.sum()), float((ages**2).sum()))
+    elif is_reward:
+        age = ledger.serial - ledger.serials.item(rows)
+        ledger.note_delays(age, age * age)
+
+
+def _position(state: AgentState, menu: Any, taken: Any) -> int:
+    """What was taken, which may be one of the named actions that was added later."""
+    if taken is None:
+        return NOT_GIVEN
+    named = state.actions
+    if type(taken) in (str, int) and named and (k := named.positions.get(taken)) is not None:
+        return k
+    if (marker := marker_of(taken)) is not None:
+        return marker
+    try:
+        return find((named or menu).labels, taken, "taken")
+    except ValueError as error:
+        known = "pass its taken_features=" if named is None else "add_action it"
+        raise ValueError(f"{error} For another replacement {known}, or pass bb.BLOCKED.") from None
+
+
+def _outside(state: AgentState, row: int, taken: Any, features: Any) -> int:
+    """Add a replacement to a decision's menu, and return its position."""
+    menu: Menu = state.ledger.menus[row]
+    if menu.items is None:
+        raise ValueError("taken_features is for candidates. With named actions, pass taken=.")
+    label = OUTSIDE_LABEL if taken is None else as_labels([taken], "taken")[0]
+    if label in menu.labels[: len(menu.labels) - menu.has_outside]:
+        raise ValueError(
+            f"taken={label!r} is one of the candidates, so its features are known. "
+            "taken_features is for a replacement from outside them."
+        )
+    encoder = state.reader()
+    item, columns = encoder.items.read_row(features, "taken_features")
+    state.adopt(encoder.updated(encoder.context, columns))
+    if menu.has_outside and label == menu.labels[-1]:
+        if np.allclose(item, menu.items[-1], 1e-9, 0, equal_nan=True):
+            return len(menu.labels) - 1
+        raise ValueError(_conflict(f"features of {label!r}", menu.items[-1], item))
+    state.ledger.write("menus", row, menu.with_outside(label, item))
+    return len(menu.labels)
+
+
+def _is_resent(events: Any, name: str | None) -> bool:
+    return name in (events or ())
+
+
+def _with_event(events: Any, name: str | None, reward: float, is_open: bool) -> Any:
+    """A decision's rewards by event id, with one more."""
+    if name is None or reward != reward or not is_open:
+        return events
+    if name in (events := events or {}) and rules.differ(events[name], reward):
+        raise ValueError(_conflict(f"reward for event {name!r}", events[name], reward))
+    if len(events) >= MAX_EVENTS and name not in events:
+        raise ValueError(f"The decision already has {MAX_EVENTS:,} events, the limit.")
+    return {name: reward} | events
+
+
+def _with_reason(old: str | None, new: str | None, binds: bool) -> str | None:
+    if binds and None not in (old, new) and old != new:
+        raise ValueError(_conflict("reason", repr(old), repr(new)))
+    return old or new
+
+
+def _refusal(
+    state: AgentState, rows: Any, old: Feedback, report: Report, fault: Any, at: Any
+) -> str:
+    if at is not None:
+        rows, old, report, fault = rows[at], rules.some(old, at), rules.some(report, at), fault[at]
+    (id,), labels = state.ledger.ids_of([rows]), (state.actions or state.ledger.menus[rows]).labels
+    if fault == rules.TAKEN_DIFFERS:
+        was, now = (BLOCKED if k == WAS_BLOCKED else labels[k] for k in (old.taken, report.taken))
+        return _conflict("taken", repr(was), repr(now), id)
+    if fault == rules.REWARD_DIFFERS:
+        advice = " For rewards that add up, create the agent with reward_window=."
+        return _conflict("reward", old.reward, report.reward, id=id) + advice
+    return (
+        f"Decision {id!r} got a reward, but nothing says whether its action was taken. Pass taken= "
+        "(the action taken, or bb.BLOCKED); or taken=bb.UNKNOWN to hold the reward until you "
+        "know; or create the agent with assume_complied=True."
+    )
+
+
+def _conflict(what: str, before: object, now: object, id: str | None = None) -> str:
+    return (
+        f"Conflicting feedback for {'a decision' if id is None else f'decision {id!r}'}: its "
+        f"{what} was {before}, and is now given as {now}. The first report stands."
+    )
+
+
+def _column(values: Any, argument: str, n: int) -> np.ndarray | None:
+    """An element for each report. One marker, reason or time stands for all."""
+    if values is None:
+        return None
+    is_list = hasattr(values, "__len__") and not isinstance(values, str | dict | set)
+    if isinstance(values, Taken) or (argument in ("reason", "time") and not is_list):
+        return objects([values] * n)
+    if not is_list or len(values) != n:
         raise ValueError(
             f"{argument} must be a list with an element for each of the {n} decisions, "
             f"got {shown(values)}."
         )
-    if hasattr(values, "columns"):
-        return values.to_dict("records") if hasattr(values, "iloc") else values.to_dicts()
-    return as_column(values).tolist()
+    return objects(records(values, argument)) if is_frame(values) else as_column(values)
 
 
-def _as_reward(reward: Any) -> float | None:
-    if reward is None or is_blank(reward):
-        return None
+def _as_event(event: Any) -> str | None:
+    return None if is_blank(event) else as_id(event, "event_id")
+
+
+def _named(argument: str, rule: Any, value: Any) -> Any:
     try:
-        number = as_number(plain(reward))
+        return rule(plain(value))
     except ValueError as error:
-        raise ValueError(f"reward {error}") from None
-    return None if math.isnan(number) else number
-
-
-def _reread(
-    theirs: Columns, raw: np.ndarray, mine: Columns, argument: str
-) -> tuple[np.ndarray, Columns]:
-    return mine.read_table(Table(f"The decision's {argument}", theirs.decode(raw), len(raw)))
+        raise ValueError(f"{argument} {error}") from None

@@ -1,7 +1,6 @@
 """What an agent tells its user, as DataFrames: predictions, weights and its log."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -9,57 +8,62 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent.deciding import Request
-from bayesbandits.agent.entry import Entry, Feedback, is_known
+from bayesbandits.agent.deciding import slices
+from bayesbandits.agent.ledger import rules
+from bayesbandits.agent.offering import Request, Requests
 from bayesbandits.agent.runtime.engine import Engine, affordable
 from bayesbandits.agent.runtime.noise import stratified
-from bayesbandits.agent.state import State
-from bayesbandits.data.actions import UNKNOWN
+from bayesbandits.agent.state import AgentState
+from bayesbandits.data.actions import BLOCKED, WAS_BLOCKED
 from bayesbandits.data.logs import log_name
+from bayesbandits.data.menus import Candidates, long_table
 from bayesbandits.data.messages import listed
-from bayesbandits.data.offers import Candidates, long_table
+from bayesbandits.data.tables import objects
 from bayesbandits.inference.posterior import ActionPosteriors, Posterior
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PARTS = ("value", "compliance", "reward_if_complied", "reward_if_overridden")
-DRAWS = 4000
-
-# A decision with its feedback and status as of one moment.
-Snapshot = tuple[Entry, Feedback, str]
+DRAWS, TABLE_DRAWS = 4000, 256
+SMALL_TABLE = 1000  # rows × actions, up to which a table gets as many draws as one row
 
 
-def outlook(
-    state: State, request: Request, count: int, seed: int, even: bool = False
-) -> tuple[dict[str, np.ndarray], list[Any]]:
-    """Draws (count, K) of each part for the K allowed actions, and their labels."""
+def draws(state: AgentState, request: Request, count: int, seed: int) -> np.ndarray:
+    """Joint draws (count, K) of the values of the K allowed actions."""
     count, seed = _checks.count("count", count), _checks.count("seed", seed, least=0)
-    state.close_windows(state.now())
-    x, allowed = request.encoder.features(request.context, request.items), request.allowed
-    engine = state.engine_for(request.encoder)
-    parts = engine.outlook_at(x, allowed, _noise(engine, count, seed, even))
-    labels = list(compress(request.actions.labels, allowed))
-    return {name: parts[name][:, allowed] for name in PARTS if name in parts}, labels
+    encoder, context, _, menu = request
+    engine, x = state.engine_for(encoder), encoder.features(context, menu.items)
+    return engine.outlook_at(x, menu.allowed, _noise(engine, count, seed))["value"][:, menu.allowed]
 
 
-def predict(state: State, request: Request, interval: float) -> "pd.DataFrame":
-    """The mean and interval of each part, and the chance of being best, for each action."""
+def predict(state: AgentState, requests: Requests, interval: float, by_row: bool) -> "pd.DataFrame":
+    """The mean and interval of each part, and the chance of being best, for each allowed action."""
     import pandas as pd
 
-    levels = _levels(interval)
-    parts, labels = outlook(state, request, affordable(DRAWS, len(request.allowed)), 0, even=True)
-    wins = parts["value"] == parts["value"].max(axis=1, keepdims=True)
-    columns = {"value": None, "p_best": (wins / wins.sum(axis=1, keepdims=True)).mean(axis=0)}
-    columns |= {name: draws.mean(axis=0) for name, draws in parts.items()}
-    for name, draws in parts.items():
-        columns[f"{name}_low"], columns[f"{name}_high"] = np.quantile(draws, levels, axis=0)
-    return pd.DataFrame(columns, index=pd.Index(labels, name="action"))
+    levels, labels, n = _levels(interval), requests.menu.labels, len(requests.rows)
+    if not n:
+        raise ValueError("context has no rows.")
+    count = (
+        affordable(DRAWS, len(labels)) if n == 1 or n * len(labels) <= SMALL_TABLE else TABLE_DRAWS
+    )
+    engine = state.engine_for(requests.encoder)
+    noise, found = _noise(engine, count, 0, even=True), []
+    for at in slices(requests, len(PARTS) * count):
+        x, allowed = requests.offers(at)
+        found.append(_summaries(engine.outlook_at(x, allowed, noise), allowed, levels))
+    rows, actions = np.nonzero(np.broadcast_to(requests.menu.allowed, (n, len(labels))))
+    index = pd.Index(list(labels), name="action")[actions]
+    if by_row:
+        given = pd.Index(requests.index).to_flat_index()
+        index = pd.MultiIndex.from_arrays([given[rows], index], names=["row", "action"])
+    return pd.DataFrame(
+        {name: np.concatenate([f[name] for f in found]) for name in found[0]}, index
+    )
 
 
-def posterior(state: State, model: str) -> Posterior | ActionPosteriors:
+def posterior(state: AgentState, model: str) -> Posterior | ActionPosteriors:
     """One model's posterior, labelled with the present names of features and actions."""
-    state.close_windows(state.now())
     if (engine := state.engine) is None:
         raise ValueError(
             "This agent has seen no data, so it does not know its features yet. Call decide or "
@@ -83,7 +87,7 @@ def posterior(state: State, model: str) -> Posterior | ActionPosteriors:
     return ActionPosteriors({label: block(k, None) for k, label in enumerate(labels)})
 
 
-def weights(state: State, model: str, interval: float) -> "pd.DataFrame":
+def weights(state: AgentState, model: str, interval: float) -> "pd.DataFrame":
     """The mean, sd and interval of each parameter of one model."""
     table = posterior(state, model).summary(interval)
     named = zip(state.encoder.names, state.encoder.in_use, strict=True)
@@ -91,63 +95,79 @@ def weights(state: State, model: str, interval: float) -> "pd.DataFrame":
     return table[~table.index.get_level_values("name").isin(spare)]
 
 
-def log(state: State, rows: Sequence[Snapshot]) -> "pd.DataFrame":
-    """A row for each decision."""
+def log(state: AgentState) -> "pd.DataFrame":
+    """A row for each decision of a state from `Keeper.copy`."""
     import pandas as pd
 
-    entries, columns = [entry for entry, _, _ in rows], state.encoder.context
-    context = np.array([e.context for e in entries]).reshape(len(entries), len(columns.names))
-    values: dict[str, Any] = columns.decode(context)
+    ledger, columns = state.ledger, state.encoder.context
+    made, feedback = ledger.read(np.arange(ledger.count))
+    contexts, unlisted = ledger.contexts.reshape(ledger.count, len(columns.names)), None
+    if columns.overflowing:
+        unlisted = np.full(contexts.shape, None)
+        for row in np.flatnonzero([cells is not None for cells in ledger.unlisted]):
+            unlisted[row, : len(ledger.unlisted[row])] = ledger.unlisted[row]
+    values: dict[str, Any] = columns.decode(contexts, unlisted)
     for column in columns.columns or ():
         if column.levels and (column.name in columns.rules.categorical or not column.is_text):
-            levels = [level for level in column.levels if level is not None]
-            values[column.name] = pd.Categorical(values[column.name], levels)  # not numbers
-    taken = [entry.label_of(feedback, state.actions) for entry, feedback, _ in rows]
+            levels = dict.fromkeys([*column.levels, *values[column.name]]).keys()
+            kept = [level for level in levels if level is not None]
+            values[column.name] = pd.Categorical(values[column.name], kept)  # not numbers
     adds_up = state.settings.reward_window is not None
     table = {
-        "id": [entry.id for entry in entries],
-        "time": np.array([entry.time for entry in entries]),
+        "id": ledger.ids_of(slice(None)),
+        "time": made.time,
         **{log_name(name): cells for name, cells in values.items()},
-        "proposed": [entry.labels[entry.action] for entry in entries],
-        "taken": np.array([None if t is UNKNOWN else _plain(t) for t in taken], dtype=object),
-        "complied": _floats(
-            [f.taken == e.action if is_known(f.taken) else None for e, f, _ in rows]
+        "proposed": _labels(state, made.action).tolist(),
+        "taken": _labels(state, feedback.taken),
+        "complied": np.where(feedback.taken >= WAS_BLOCKED, feedback.taken == made.action, np.nan),
+        "reward": np.where(adds_up & (feedback.status != rules.LEARNED), np.nan, feedback.reward),
+        "propensity": made.propensity,
+        "status": objects(rules.STATUS_NAMES)[feedback.status].tolist(),
+        **(
+            {"candidates": objects(_cells(state))}
+            if state.actions is None
+            else {"allowed": _allowed(state)}
         ),
-        "reward": _floats([None if adds_up and s != "learned" else f.reward for _, f, s in rows]),
-        "propensity": _floats([_propensity(entry) for entry in entries]),
-        "status": [status for _, _, status in rows],
+        "reason": ledger.reasons,
     }
-    if state.actions is None:
-        table["candidates"] = np.array(_cells(state, rows), dtype=object)
-    else:
-        table["allowed"] = _allowed(entries, len(state.actions.labels))
+    if adds_up or not np.isnan(feedback.reward_time).all():
+        table["reward_time"] = feedback.reward_time
+    if (in_slate := made.slot >= 0).any():
+        table["slate"] = objects(
+            [f"s{slate:x}" if slate >= 0 else None for slate in made.slate.tolist()]
+        )
+        table["slot"] = (
+            made.slot.astype(int) if in_slate.all() else np.where(in_slate, made.slot, np.nan)
+        )
+    if (made.weight != 1).any():
+        table["row_weight"] = made.weight
     return pd.DataFrame(table)
 
 
-def candidate_log(state: State, rows: Sequence[Snapshot]) -> "pd.DataFrame":
-    """A row for each candidate of each decision."""
+def candidate_log(state: AgentState) -> "pd.DataFrame":
+    """A row for each candidate of each decision of a state from `Keeper.copy`."""
     import pandas as pd
 
     if state.actions is not None:
         raise ValueError("This agent has named actions, so log() holds all that there is.")
-    return pd.DataFrame(long_table(_cells(state, rows), [entry.id for entry, _, _ in rows]))
+    return pd.DataFrame(long_table(_cells(state), state.ledger.ids_of(slice(None))))
 
 
-def describe(state: State) -> str:
+def describe(state: AgentState) -> str:
     """An agent in a few lines."""
-    actions, encoder, counts = state.actions, state.encoder, state.ledger.counts
+    actions, encoder, counts = state.actions, state.encoder, state.counts
     offered = "candidates" if actions is None else f"actions={listed(actions.labels)}"
     lines = [f"Agent({state.policy!r}, {offered})"]
     if actions is not None and actions.retired:
         lines.append(f"retired: {listed(actions.labels[k] for k in sorted(actions.retired))}")
     for side, columns in [("context", encoder.context), ("item columns", encoder.items)]:
         lines += [f"{side}: {listed(columns.names)}"] if columns.names else []
-    totals = {"decisions": 0, "pending": len(state.ledger.pending)} | counts
+    totals = {"decisions": 0, "pending": state.ledger.pending} | counts
     shown = (f"{name}: {n:,}" for name, n in totals.items() if n or name == "decisions")
     return "\n  ".join([*lines, ", ".join(shown)])
 
 
-def _noise(engine: Engine, count: int, seed: int, even: bool) -> np.ndarray:
+def _noise(engine: Engine, count: int, seed: int, even: bool = False) -> np.ndarray:
     """Normal noise with a stream for each learner, so a new action leaves the others' alone."""
     groups = []
     for i, size in enumerate(engine.noise_groups()):
@@ -163,27 +183,47 @@ def _levels(interval: float) -> tuple[float, float]:
     return tail, 1 - tail
 
 
-def _cells(state: State, rows: Sequence[Snapshot]) -> list[Candidates]:
-    columns = state.encoder.items
-    return [Candidates(entry, feedback.outside, columns) for entry, feedback, _ in rows]
+def _summaries(
+    parts: dict[str, np.ndarray], allowed: np.ndarray, levels: tuple[float, float]
+) -> dict[str, np.ndarray]:
+    """The columns of `predict`, from each part's draws (n, S, K)."""
+    value = parts["value"] if allowed.all() else np.where(allowed[:, None], parts["value"], -np.inf)
+    wins = value == value.max(axis=2, keepdims=True)
+    shares = np.einsum("nsk,ns->nk", wins, 1 / wins.sum(axis=2)) / wins.shape[1]
+    means, bounds = {"value": np.empty(0), "p_best": shares[allowed]}, {}
+    for name in filter(parts.__contains__, PARTS):
+        ranked = np.ascontiguousarray(parts[name].transpose(0, 2, 1)[allowed])
+        ranked.sort()  # quicker than np.quantile
+        means[name] = ranked.mean(axis=1)
+        for side, level in zip(("low", "high"), levels, strict=True):
+            at, rest = divmod(level * (ranked.shape[1] - 1), 1)
+            below, above = ranked[:, int(at) : int(at) + 2].T
+            bounds[f"{name}_{side}"] = below + rest * (above - below)
+    return means | bounds
 
 
-def _allowed(entries: Sequence[Entry], n_actions: int) -> np.ndarray:
+def _labels(state: AgentState, positions: np.ndarray) -> np.ndarray:
+    """The label at a position in each decision's menu; or the text of bb.BLOCKED, or None."""
+    known = np.maximum(positions, 0)
+    if state.actions is not None:
+        labels = objects(state.actions.labels)[known]
+    else:
+        labels = objects(
+            [m.labels[k] for m, k in zip(state.ledger.menus, known.tolist(), strict=True)]
+        )
+    labels[positions < 0] = None
+    labels[positions == WAS_BLOCKED] = str(BLOCKED)
+    return labels
+
+
+def _cells(state: AgentState) -> list[Candidates]:
+    return [Candidates(menu, state.encoder.items) for menu in state.ledger.menus]
+
+
+def _allowed(state: AgentState) -> np.ndarray:
     """The JSON list of each decision's allowed actions; None where those were all there are."""
-    texts: dict[bytes, str | None] = {b"\x01" * n_actions: None}
-    for entry in entries:
-        if (key := entry.allowed.tobytes()) not in texts:
-            texts[key] = json.dumps(list(compress(entry.labels, entry.allowed)))
-    return np.array([texts[entry.allowed.tobytes()] for entry in entries], dtype=object)
-
-
-def _propensity(entry: Entry) -> float | None:
-    return None if entry.probabilities is None else entry.probabilities[entry.action]
-
-
-def _plain(label: Any) -> Any:
-    return str(label) if isinstance(label, str) else label
-
-
-def _floats(values: list[Any]) -> np.ndarray:
-    return np.array(values, dtype=float)
+    labels, masks = state.named().labels, [menu.allowed.tobytes() for menu in state.ledger.menus]
+    texts: dict[bytes, str | None] = {
+        mask: json.dumps(list(compress(labels, mask))) for mask in set(masks)
+    }
+    return objects(list(map((texts | {b"\x01" * len(labels): None}).__getitem__, masks)))

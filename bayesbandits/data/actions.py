@@ -1,6 +1,6 @@
 """Action labels, and the two markers that stand in for an action that was taken."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.data.cells import as_parsed, as_text, fold, is_blank, plain
 from bayesbandits.data.messages import listed, shown
-from bayesbandits.data.tables import as_text, fold, is_blank, plain
 
 Label = str | int
 
@@ -30,8 +30,9 @@ UNKNOWN = Taken.UNKNOWN
 """Nobody knows yet whether the proposal was followed."""
 
 # `taken` as an integer is an action's position or one of these.
-WAS_BLOCKED, WAS_OUTSIDE, IS_UNKNOWN, NOT_GIVEN = -1, -2, -3, -4
+WAS_BLOCKED, IS_UNKNOWN, NOT_GIVEN = -1, -3, -4
 MARKERS: dict[Any, int] = {BLOCKED: WAS_BLOCKED, UNKNOWN: IS_UNKNOWN}
+_READ_AS_BLANK = {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,7 @@ class Actions:
             return k
         return find(self.labels, label, argument)
 
-    def mask(self, allowed: Any) -> np.ndarray:
+    def mask(self, allowed: Any, may_be_empty: bool = False) -> np.ndarray:
         """Which actions may be proposed, from a list of labels or a boolean mask (None: all)."""
         if allowed is None:
             return self.active
@@ -105,6 +106,8 @@ class Actions:
                         "each action (not 1 and 0)."
                     )
                 mask[k] = True
+        if may_be_empty:
+            return mask & self.active
         if not mask.any():
             raise ValueError("allowed is empty: at least one action must be allowed.")
         if self.retired and not (mask := mask & self.active).any():
@@ -150,26 +153,46 @@ class LabelReader:
     def __init__(self, labels: Sequence[Label]) -> None:
         self.labels = labels
         self.exact = {label: k for k, label in enumerate(labels)}
-        self.loose: dict[str, int | None] = {}
+        self.alike: dict[Any, list[int]] = {}
         for k, label in enumerate(labels):
-            text = fold(str(label))
-            self.loose[text] = None if text in self.loose else k
+            self.alike.setdefault(_loose(label), []).append(k)
+
+    def matches(self, value: Any) -> list[int]:
+        """The positions of the labels that a cell can stand for."""
+        if type(value) is not bool and value in self.exact:
+            return [self.exact[value]]
+        return self.alike.get(_loose(value), [])
 
     def proposed(self, value: Any) -> int:
         """The position of a label. The error continues a sentence about the cell."""
         if value is None:
-            raise ValueError("is blank, but every row needs the action that was proposed.")
+            raise ValueError(
+                f"is blank, but every row needs the action that was proposed.{self.blank_hint()}"
+            )
+        if len(found := self.matches(value)) == 1:
+            return found[0]
+        if found:
+            raise ValueError(
+                f"holds {shown(value)}, which can be any of {listed(self.labels[k] for k in found)}"
+                ". Write actions exactly, and read them as text, as with read_csv(dtype=str)."
+            )
         if isinstance(value, bool):
             raise ValueError(
                 f"holds {value}, not an action. Map it to one of {listed(self.labels)}."
             )
-        k = self.exact.get(value, self.loose.get(fold(as_text(value))))
-        if k is None:
-            raise ValueError(
-                f"holds the action {shown(value)}, which is not one of {listed(self.labels)}. Add "
-                "it to the agent, or write bb.BLOCKED where it replaced the proposal."
-            )
-        return k
+        raise ValueError(
+            f"holds the action {shown(value)}, which is not one of {listed(self.labels)}. Add it "
+            "to the agent, write bb.BLOCKED where it replaced the proposal, or leave such "
+            "decisions out with fit(..., errors='skip')."
+        )
+
+    def blank_hint(self, seen: Collection[int] = ()) -> str:
+        """A sentence on the labels not `seen` that pandas reads as blank, if there are any."""
+        lost = [v for k, v in enumerate(self.labels) if v in _READ_AS_BLANK and k not in seen]
+        return bool(lost) * (
+            f" pandas reads the actions {listed(lost)} as blank: pass keep_default_na=False and "
+            "na_values=[''] when reading the file."
+        )
 
     def taken(self, value: Any) -> int:
         """Like `proposed`, but a blank is unknown and the markers are understood."""
@@ -182,6 +205,10 @@ def marker_of(value: Any) -> int | None:
     if is_blank(value):
         return IS_UNKNOWN
     return MARKERS.get(fold(value)) if isinstance(value, str) else None
+
+
+def _loose(label: Any) -> Any:
+    return as_parsed(fold(as_text(label)))
 
 
 def _as_label(label: Any, argument: str) -> Label:

@@ -7,38 +7,43 @@ the whole call succeeds.
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from decimal import Decimal
+import statistics
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from bayesbandits import _checks
+from bayesbandits.data.cells import LARGEST, as_parsed, is_blank, plain, spelling
 from bayesbandits.data.messages import listed, shown, warn
 from bayesbandits.data.tables import (
     Table,
+    as_names,
     as_table,
-    fold,
-    is_blank,
+    column_name,
     map_distinct,
-    plain,
+    read_numbers,
     row_as_table,
+    undated,
 )
 
 Level = str | int | float | None
 
-LARGEST = 1e50  # products of two columns are squared and summed, and must stay finite
 OTHER = "<other>"
+SAMPLE = 255  # the values whose median is a column's centre
+# A column whose centre is this large enters products less its centre. The product of an item
+# column and a Unix time would otherwise be a copy of the item column, and personalise nothing.
+LARGE_OFFSET = 1000.0
 _NUMBER_LIKE = re.compile(r"[\s(+\-−$€£]*[.,]?\d[\d\s.,'_]*([eE][+-]?\d+)?[\s)%$€£]*")
 _DATE_LIKE = re.compile(r"\s*\d{1,4}([-/])\d{1,2}\1\d{1,4}([T\s].*)?")
 _FAST_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rules:
-    """What the user said about the columns.
+    """What the user said about the columns, checked. `bb.Agent` documents the arguments.
 
     Attributes:
         categorical: Columns declared to be categories, each with the levels declared for it.
@@ -46,14 +51,20 @@ class Rules:
         max_categories: The most levels that a column keeps apart.
     """
 
-    categorical: Mapping[str, Sequence[Level]] = field(default_factory=dict)
-    allow_missing: bool | Sequence[str] = False
+    categorical: Any = None
+    allow_missing: Any = False
     max_categories: int = 200
 
-    def may_miss(self, name: str) -> bool:
-        """Whether numeric column `name` may hold missing values."""
+    def __post_init__(self) -> None:
+        self.categorical = _as_categories(self.categorical)
+        if not isinstance(self.allow_missing, bool):
+            self.allow_missing = as_names(self.allow_missing, "allow_missing")
+        self.max_categories = _checks.count("max_categories", self.max_categories)
+
+    def may_miss(self, column: "Column") -> bool:
+        """Whether a numeric column may hold missing values."""
         allowed = self.allow_missing
-        return allowed if isinstance(allowed, bool) else name in allowed
+        return column.is_added or (allowed if isinstance(allowed, bool) else column.name in allowed)
 
 
 @dataclass(frozen=True)
@@ -64,15 +75,22 @@ class Column:
         name: As in the user's data.
         levels: The categories in code order (None stands for missing), or None for a number.
         reserved: How many one-hot features the levels have, spare ones included.
-        fill: What stands in for a missing number: the first value seen.
-        gaps: Whether a number has ever been missing, so that it needs an indicator.
+        centre: The median of the first numbers, which stands in for a missing one.
+        gaps: Whether it was ever read as NaN, so that a number needs an indicator.
+        sample: The numbers so far, while `centre` still follows them.
+        is_open: Whether only blanks have been seen, so that it may still turn out to be text.
+        is_added: Whether it came after the first data. Its features are then 0 where it is
+            missing, as they are in every row that was learned before.
     """
 
     name: str
     levels: tuple[Level, ...] | None = None
     reserved: int = 0
-    fill: float = 0.0
+    centre: float = 0.0
     gaps: bool = False
+    sample: tuple[float, ...] | None = None
+    is_open: bool = False
+    is_added: bool = False
 
     @cached_property
     def codes(self) -> dict[Level, int] | None:
@@ -88,7 +106,7 @@ class Column:
         """The user's values behind what was read."""
         if self.levels is None:
             return raw
-        return np.array(self.levels, dtype=object)[raw.astype(int)]
+        return np.array([*self.levels, None], object)[np.nan_to_num(raw, nan=-1).astype(int)]
 
 
 @dataclass(frozen=True)
@@ -105,9 +123,36 @@ class Columns:
 
     @cached_property
     def _numeric_width(self) -> int | None:
-        if self.columns is None or any(column.levels is not None for column in self.columns):
+        if not self.is_settled or any(column.levels is not None for column in self.columns or ()):
             return None
-        return len(self.columns)
+        return len(self.names)
+
+    @cached_property
+    def is_settled(self) -> bool:
+        """Whether the columns are known, and no number can change a type or a centre."""
+        known = self.columns
+        return known is not None and not any(c.sample is not None or c.is_open for c in known)
+
+    @cached_property
+    def overflowing(self) -> list[tuple[int, int]]:
+        """The position of each column with more levels than it keeps apart, and their one code."""
+        codes = (column.codes or {} for column in self.columns or ())
+        return [(j, found[OTHER]) for j, found in enumerate(codes) if OTHER in found]
+
+    def with_column(self, name: str, rules: Rules) -> "Columns":
+        """These columns and one more, which earlier rows lack, under rules that may name it."""
+        if name in self.names:
+            raise ValueError(f"There is already a column {name!r}.")
+        column = Column(name, gaps=True, sample=(), is_open=True, is_added=True)
+        if (levels := rules.categorical.get(name)) is not None:
+            column = Column(name, tuple(levels), len(levels), gaps=True, is_added=True)
+        return Columns(rules, (*(self.columns or ()), column))
+
+    def with_fixed_centres(self) -> "Columns":
+        """These columns, with centres that no longer follow the data."""
+        return replace(
+            self, columns=self.columns and tuple(replace(c, sample=None) for c in self.columns)
+        )
 
     def read_row(self, row: Any, argument: str) -> tuple[np.ndarray, "Columns"]:
         """Read one row (None: no columns) into a new (p,) array."""
@@ -121,7 +166,7 @@ class Columns:
         if row is not None:
             table = row_as_table(row, argument)
         elif self.columns:
-            raise ValueError(f"{argument} is missing. This agent needs {listed(self.names)}.")
+            raise ValueError(f"{argument} is missing. Pass the columns {listed(self.names)}.")
         else:
             return np.empty(0), replace(self, columns=()) if self.columns is None else self
         raw, columns = self.read_table(table)
@@ -143,9 +188,10 @@ class Columns:
         """Read a table into a new (n, p) array, matching its columns by name."""
         known = self.columns
         if known is None:
-            known = tuple(self._discover(table, name) for name in table.sources)
+            known = tuple(self._declared(table, name) for name in table.sources)
         else:
             table = self._match(table)
+        known = tuple(self._typed(column, table) if column.is_open else column for column in known)
         found = self if known == self.columns else replace(self, columns=known)
         if found._numeric_width and (raw := _clean_table(table)) is not None:
             return raw, found
@@ -155,11 +201,24 @@ class Columns:
             raw[:, j], columns[j] = reader(column, table)
         return raw, found if tuple(columns) == known else replace(self, columns=tuple(columns))
 
-    def decode(self, raw: np.ndarray) -> dict[str, np.ndarray]:
+    def unlisted(self, table: Table, raw: np.ndarray) -> np.ndarray | None:
+        """The cells (n, p) of a table that were read as `OTHER`, None elsewhere; None if none."""
+        found = None
+        for j, code in self.overflowing:
+            if (rows := raw[:, j] == code).any():
+                found = np.full(raw.shape, None) if found is None else found
+                cells = self._match(table)[self.names[j]][rows]
+                found[rows, j] = map_distinct(cells, _as_level, str, object)
+        return found
+
+    def decode(self, raw: np.ndarray, unlisted: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """The user's values, column by column, behind an (n, p) array that was read."""
-        return {
-            column.name: column.decode(raw[:, j]) for j, column in enumerate(self.columns or ())
-        }
+        cells = {c.name: c.decode(raw[:, j]) for j, c in enumerate(self.columns or ())}
+        if unlisted is not None:
+            for j, _ in self.overflowing:
+                given = np.not_equal(unlisted[:, j], None)
+                cells[self.names[j]][given] = unlisted[given, j]
+        return cells
 
     def _clean_array(self, array: np.ndarray) -> np.ndarray | None:
         """The fast path for finite numbers of the right width; None sends them the slow way."""
@@ -178,11 +237,11 @@ class Columns:
 
     def _clean_dict(self, row: dict[str, Any] | None) -> np.ndarray | None:
         """The fast path for finite numbers and known levels under the right keys."""
-        if row is None or self.columns is None or len(row) != len(self.columns):
+        if row is None or not self.is_settled or len(row) != len(self.names):
             return None
         values = []
         try:
-            for column in self.columns:
+            for column in self.columns or ():
                 value = row[column.name]
                 if column.codes is not None:
                     values.append(column.codes[value])
@@ -198,20 +257,27 @@ class Columns:
         if table.positional:
             if len(table.sources) != len(self.names):
                 raise ValueError(
-                    f"{table.argument} has {len(table.sources)} columns, but this agent was set "
-                    f"up with {len(self.names)}: {listed(self.names)}."
+                    f"{table.argument} has {len(table.sources)} columns, but was set up with "
+                    f"{len(self.names)}: {listed(self.names)}."
                 )
             return table.select(dict(zip(self.names, table.sources, strict=True)))
+        absent = {
+            column.name: np.full(table.n_rows, np.nan)
+            for column in self.columns or ()
+            if column.name not in table.sources
+            and (column.is_added or (table.keyed and self.rules.may_miss(column)))
+        }
+        table = replace(table, sources={**table.sources, **absent})
         matched = table.select({name: name for name in self.names})
         if extra := [name for name in table.sources if name not in matched.sources]:
             raise ValueError(
-                f"{table.argument} has columns that this agent was not set up with: "
-                f"{listed(extra)}. Pass only {listed(self.names)}."
+                f"{table.argument} has columns that it was not set up with: {listed(extra)}. Pass "
+                f"only {listed(self.names)}. An agent can gain a context column by add_column."
             )
         return matched
 
-    def _discover(self, table: Table, name: str) -> Column:
-        """Decide from a column's first values whether it holds numbers or categories."""
+    def _declared(self, table: Table, name: str) -> Column:
+        """A new column: a category if the user or pandas says so, and otherwise still open."""
         dtype = getattr(table.sources[name], "dtype", None)
         levels: Any = self.rules.categorical.get(name)
         if not levels and str(dtype) == "category":
@@ -223,47 +289,70 @@ class Columns:
             return Column(name, tuple(levels), reserved=_room_for(len(levels)))
         if levels is not None:
             return Column(name, tuple(levels), reserved=len(levels))
-        first = plain(next((value for value in table[name] if not is_blank(value)), None))
+        return Column(name, sample=(), is_open=True)
+
+    def _typed(self, column: Column, table: Table) -> Column:
+        """Decide from an open column's first value whether it holds numbers or text."""
+        first = plain(next((value for value in table[column.name] if not is_blank(value)), None))
+        if first is None:
+            return column
         if isinstance(first, str):
-            return Column(name, ())
-        usable = isinstance(first, Real | Decimal) and abs(float(first)) < LARGEST
-        return Column(name, fill=float(first) if usable else 0.0)
+            levels = (None,) if column.gaps and not column.is_added else ()
+            return replace(column, levels=levels, sample=None, is_open=False)
+        is_small = type(first) in _FAST_NUMBERS and abs(first) < LARGE_OFFSET
+        needs_centre = self.rules.may_miss(column) or not is_small
+        return replace(column, sample=column.sample if needs_centre else None, is_open=False)
 
     def _read_numbers(self, column: Column, table: Table) -> tuple[np.ndarray, Column]:
         numbers = read_numbers(table, column.name)
-        if not (missing := np.isnan(numbers)).any():
+        if (missing := np.isnan(numbers)).any():
+            if not self.rules.may_miss(column):
+                raise ValueError(
+                    f"{table.where(column.name, int(missing.argmax()))} is missing. Fill it in, "
+                    f"or pass allow_missing=[{column.name!r}] (for a number) or "
+                    f"categorical=[{column.name!r}] (for a category)."
+                )
+            column = replace(column, gaps=True)
+        if column.sample is None or missing.all():
             return numbers, column
-        if not self.rules.may_miss(column.name):
-            raise ValueError(
-                f"{table.where(column.name, int(missing.argmax()))} is missing. Fill it in, or "
-                f"create the agent with allow_missing=[{column.name!r}] (for a number) or "
-                f"categorical=[{column.name!r}] (for a category)."
-            )
-        return numbers, replace(column, gaps=True)
+        sample = (*column.sample, *numbers[~missing][:SAMPLE].tolist())[:SAMPLE]
+        # Moving a centre costs a refit, so it moves at 1, 3, 7, ... values.
+        centre = statistics.median(sample[: 2 ** ((len(sample) + 1).bit_length() - 1) - 1])
+        return numbers, replace(
+            column, centre=centre, sample=sample if len(sample) < SAMPLE else None
+        )
 
     def _read_levels(self, column: Column, table: Table) -> tuple[np.ndarray, Column]:
         name, codes = column.name, dict(column.codes or {})
         # A column that the user did not declare is free text: "Pro " and "pro" are one level.
         free = name not in self.rules.categorical and column.is_text
-        spellings = {fold(v): k for v, k in codes.items() if free and isinstance(v, str)}
+        spellings = {spelling(v): k for v, k in codes.items() if free and isinstance(v, str)}
+        twins = {as_parsed(level): level for level in codes}
 
-        def code(value: Any) -> int:
+        def code(value: Any) -> float:
             value = _as_level(value)
             if value in codes:
                 return codes[value]
+            if value is None and column.is_added:
+                return math.nan
             if free and value is not None:
                 _require_text(value, name, codes)
-                if fold(value) in spellings:
-                    return spellings[fold(value)]
-            elif value is not None and (twin := _twin(value)) in codes and twin is not None:
-                raise ValueError(f"holds {value!r}, but {twin!r} before. Keep to one type.")
+                if spelling(value) in spellings:
+                    return spellings[spelling(value)]
+            elif isinstance(twin := twins.setdefault(as_parsed(value), value), str) != isinstance(
+                value, str
+            ):
+                raise ValueError(
+                    f"holds {value!r}, but {twin!r} before. Keep to one type: read a file's "
+                    "column of codes as text, for example with read_csv(dtype=str)."
+                )
             if len(codes) >= self.rules.max_categories and value is not None:
                 value = OTHER
             elif free and value is not None:
-                spellings[fold(value)] = len(codes)
+                spellings[spelling(value)] = len(codes)
             return codes.setdefault(value, len(codes))
 
-        raw = map_distinct(_undated(table, name), code, lambda row: table.where(name, row))
+        raw = map_distinct(undated(table, name), code, lambda row: table.where(name, row))
         if len(codes) == len(column.levels or ()):
             return raw, column
         if OTHER in codes and OTHER not in (column.levels or ()):
@@ -299,54 +388,22 @@ def _clean_table(table: Table) -> np.ndarray | None:
     return raw
 
 
-def read_numbers(table: Table, name: str) -> np.ndarray:
-    """A column as floats, NaN where blank. Text and infinities are refused."""
-    values = _undated(table, name)
-    if values.dtype.kind in "fiub":
-        numbers = values.astype(float)
-        if not (np.abs(numbers) >= LARGEST).any():
-            return numbers
-    try:
-        return map_distinct(values, as_number, lambda row: table.where(name, row))
-    except ValueError:
-        # One stray cell makes a reader of files take the whole column for text. Name that one.
-        stray = np.flatnonzero([not _is_plain_number(cell) for cell in values.tolist()])
-        map_distinct(values[stray], as_number, lambda i: table.where(name, int(stray[i])))
-        raise
-
-
-def _is_plain_number(cell: Any) -> bool:
-    return isinstance(cell, str) and bool(re.fullmatch(r"-?[0-9]+\.?[0-9]*", cell))
-
-
-def as_number(value: Any) -> float:
-    """One cell as a float, NaN for None. The error continues a sentence about the cell."""
-    if value is None:
-        return math.nan
-    if isinstance(value, str):
-        raise ValueError(
-            f"holds the text {shown(value)} where a number is needed. Text is never read as a "
-            "number: convert it, for example with read_csv(decimal=',') or pd.to_numeric."
-        )
-    if not isinstance(value, Real | Decimal):
-        raise ValueError(f"holds {shown(value)} where a number is needed. Convert it to one.")
-    if value != value:
-        return math.nan
-    if abs(value) == math.inf:
-        raise ValueError(f"is infinite ({value}). Values must be finite.")
-    if not -LARGEST < value < LARGEST:  # type: ignore[operator]
-        raise ValueError(f"holds {shown(value)}, which is too large: the limit is {LARGEST:g}.")
-    return float(value)
-
-
-def _undated(table: Table, name: str) -> np.ndarray:
-    values = table[name]
-    if values.dtype.kind in "mM" or values.ndim != 1:
-        raise ValueError(
-            f"{table.argument} column {name!r} holds {'dates' if values.ndim == 1 else 'arrays'}. "
-            "Turn it into numbers or categories, such as the hour or the weekday."
-        )
-    return values
+def _as_categories(categorical: Any) -> dict[str, list[Level]]:
+    if not isinstance(categorical, Mapping):
+        names = as_names(() if categorical is None else categorical, "categorical")
+        return {name: [] for name in names}
+    declared = {}
+    for name, given in categorical.items():
+        is_list = isinstance(given, Iterable) and not isinstance(given, str)
+        levels = [plain(level) for level in given] if is_list else [given]
+        valid = all(isinstance(level, str | int | float | None) for level in levels)
+        if not (is_list and valid) or len(set(levels)) < len(levels):
+            raise ValueError(
+                f"categorical[{name!r}] must be a list of distinct strings or numbers, "
+                f"got {shown(given)}."
+            )
+        declared[column_name(name)] = levels
+    return declared
 
 
 def _as_level(value: Any) -> Any:
@@ -360,34 +417,27 @@ def _as_level(value: Any) -> Any:
     raise ValueError(f"holds {shown(value)}, but a category must be text or a finite number.")
 
 
-def _twin(value: str | float) -> str | int | None:
-    """The same id in the other type: 3 for "3", and "3" for 3."""
-    if not isinstance(value, str):
-        return str(value)
-    return int(value) if re.fullmatch(r"\s*-?\d{1,30}\s*", value) else None
-
-
 def _require_text(value: Any, name: str, earlier: Collection[Level]) -> None:
     if not isinstance(value, str):
         raise ValueError(
-            f"holds the number {value!r} in a column of text. Keep to one type, or create the "
-            f"agent with categorical=[{name!r}]."
+            f"holds the number {value!r} in a column of text. Keep to one type, or pass "
+            f"categorical=[{name!r}]."
         )
     if _DATE_LIKE.fullmatch(value):
         raise ValueError(
             f"holds the date {shown(value)}. Turn it into numbers or categories, such as the "
-            f"weekday, or create the agent with categorical=[{name!r}]."
+            f"weekday, or pass categorical=[{name!r}]."
         )
     if _NUMBER_LIKE.fullmatch(value):
         others = f", among text such as {listed(earlier)}" if earlier else ""
         raise ValueError(
             f"holds the text {shown(value)}, which looks like a number{others}. Convert the column "
             "(for example with read_csv(decimal=',') or pd.to_numeric), or, if these are labels, "
-            f"create the agent with categorical=[{name!r}]."
+            f"pass categorical=[{name!r}]."
         )
 
 
 def _room_for(levels: int) -> int:
-    """4, 8, 12, 16, 24, 32, 48, 64, ...: each step up recompiles the agent, so steps are few."""
+    """4, 8, 12, 16, 24, 32, 48, 64, ...: a model that names the column recompiles at each."""
     step = max(4, 2 ** ((levels - 1).bit_length() - 2))
     return int(step * math.ceil(levels / step))

@@ -1,42 +1,52 @@
 """From input columns to the features that the models see: one-hot, indicators and products."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandits.data.columns import Column, Columns
+from bayesbandits.data.columns import LARGE_OFFSET, Column, Columns, Rules
 from bayesbandits.data.messages import listed
 from bayesbandits.data.space import Space
 
 MAX_DERIVED_FEATURES = 5_000
+MOST_SPARE = 64  # features that are added beyond those needed, so that widths change seldom
 VALUE, GAP = -1, -2
-# A column whose first value is this large enters products less that value. The product of an item
-# column and a Unix time would otherwise be a copy of the item column, and personalise nothing.
-LARGE_OFFSET = 1000.0
 
-# (input column, what of it): its value, whether it is missing, or whether it has this code.
+# (input column, what of it): its value, its indicator, or whether it has this code. The indicator
+# says that the value is missing; in a column that was added later, that it is known.
 Factor = tuple[int, int]
-# A feature is one factor, or the product of an item's and the context's.
+# A feature is one factor, the product of an item's and the context's, or none: a spare 0.
 Term = tuple[Factor, ...]
 
 
 class _Plan(NamedTuple):
+    """Arrays (d,) that compute all features at once; the last three are over the products."""
+
     source: np.ndarray
     code: np.ndarray
     is_value: np.ndarray
-    fill: np.ndarray | None
+    shift: np.ndarray
+    is_known: np.ndarray
+    if_missing: np.ndarray | None
+    origin: np.ndarray
     products: np.ndarray
     left: np.ndarray
     right: np.ndarray
-    origin: np.ndarray
+
+    def multiplied(self, x: np.ndarray) -> np.ndarray:
+        """`x`, with its products worked out in place from its other features."""
+        if len(self.products):
+            moved = x - self.origin
+            x[..., self.products] = moved.take(self.left, -1) * moved.take(self.right, -1)
+        return x
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """The features of a problem. New ones are only ever appended, so weights keep their place.
+    """The features of a problem. None ever moves, so weights keep their place.
 
     Attributes:
         context: The context's columns.
@@ -51,14 +61,60 @@ class Encoder:
     interactions: bool | Sequence[Sequence[str]] = True
     terms: tuple[Term, ...] = ()
 
-    def updated(self, context: Columns, items: Columns) -> "Encoder":
-        """The encoder for columns that may have gained levels or gaps."""
+    @classmethod
+    def blank(cls, rules: Rules, interactions: bool | Sequence[Sequence[str]] = True) -> "Encoder":
+        """An encoder that has seen no data."""
+        return cls(Columns(rules), Columns(rules), interactions)
+
+    def updated(self, context: Columns, items: Columns | None = None) -> "Encoder":
+        """The encoder for columns that may have gained levels or gaps. None: no items."""
+        if items is None:
+            items = replace(self.items, columns=()) if self.items.columns is None else self.items
         if context is self.context and items is self.items:
             return self
         encoder = replace(self, context=context, items=items)
         if self.context.columns is None:
             encoder._check_declared_names()
-        return replace(encoder, terms=tuple(dict.fromkeys((*self.terms, *encoder._all_terms()))))
+            return replace(encoder, terms=tuple(encoder.needed_terms()))
+        if list(map(_codes, encoder.inputs)) == list(map(_codes, self.inputs)):
+            return encoder
+        terms = [tuple(map(encoder._retyped, term)) for term in self.terms]
+        present, spare = set(terms), [i for i, term in enumerate(terms) if not term]
+        new = [term for term in encoder.needed_terms() if term not in present]
+        for i, term in zip(spare, new, strict=False):
+            terms[i] = term
+        if len(new) > len(spare):
+            terms += new[len(spare) :]
+            terms += [()] * min(len(terms) // 2, MOST_SPARE)
+        return replace(encoder, terms=tuple(terms))
+
+    def with_fixed_centres(self) -> "Encoder":
+        """This encoder, with centres that no longer follow the data."""
+        if not self.is_centring:
+            return self
+        return self.updated(self.context.with_fixed_centres(), self.items.with_fixed_centres())
+
+    def recentring(self, old: "Encoder") -> Callable[[np.ndarray], np.ndarray] | None:
+        """The map from features under `old`'s centres to these; None if they are the same."""
+        pairs = zip(self.inputs, old.inputs, strict=False)
+        moved = {
+            j: new.centre - was.centre
+            for j, (new, was) in enumerate(pairs)
+            if new.centre != was.centre and (was.gaps or _origin(new) != _origin(was))
+        }
+        if not moved or (plan := self._plan) is None or not (old.has_gaps or len(plan.products)):
+            return None
+        place = {term: i for i, term in enumerate(self.terms)}
+
+        def change(x: np.ndarray) -> np.ndarray:
+            x = np.array(x)
+            for j, step in moved.items():
+                if self.inputs[j].gaps:
+                    step = -step if self.inputs[j].is_added else step
+                    x[..., place[((j, VALUE),)]] += step * x[..., place[((j, GAP),)]]
+            return plan.multiplied(x)
+
+        return change
 
     def features(self, context: np.ndarray, items: np.ndarray | None = None) -> np.ndarray:
         """Features (..., d) of contexts (..., p), or of items (..., q) each in its context."""
@@ -73,14 +129,20 @@ class Encoder:
         if (plan := self._plan) is None:
             return raw
         x = raw.take(plan.source, axis=-1)
-        if plan.fill is None:
-            x = np.where(plan.is_value, x, x == plan.code)
-        else:
-            x = np.where(np.isnan(x), plan.fill, np.where(plan.is_value, x, x == plan.code))
-        if len(plan.products):
-            moved = x - plan.origin
-            x[..., plan.products] = moved.take(plan.left, -1) * moved.take(plan.right, -1)
-        return x
+        if plan.if_missing is None:
+            return plan.multiplied(np.where(plan.is_value, x, x == plan.code))
+        known = np.where(plan.is_value, x - plan.shift, (x == plan.code) | plan.is_known)
+        return plan.multiplied(np.where(np.isnan(x), plan.if_missing, known))
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether any column has been read as NaN."""
+        return any(column.gaps for column in self.inputs)
+
+    @cached_property
+    def is_centring(self) -> bool:
+        """Whether any column's centre still follows the data."""
+        return any(column.sample is not None for column in self.inputs)
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
@@ -96,13 +158,15 @@ class Encoder:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The features' names, such as age, plan=pro, age=<missing> and price:age."""
-        return tuple(":".join(map(self._factor_name, term)) for term in self.terms)
+        named = (":".join(map(self._factor_name, term)) for term in self.terms)
+        return tuple(name or f"<spare {i}>" for i, name in enumerate(named))
 
     @cached_property
     def in_use(self) -> tuple[bool, ...]:
-        """False for each feature that is held spare for a category not yet seen."""
+        """False for each feature that is held spare."""
         return tuple(
-            all(code < len(self.inputs[j].levels or ()) for j, code in term) for term in self.terms
+            bool(term) and all(code < len(self.inputs[j].levels or ()) for j, code in term)
+            for term in self.terms
         )
 
     def space(self, n_actions: int | None) -> Space:
@@ -120,19 +184,35 @@ class Encoder:
         """Index arrays that compute all the terms at once; None where features are the inputs."""
         if self.terms == tuple(((j, VALUE),) for j in range(len(self.inputs))):
             return None
-        source, code = np.array([term[0] for term in self.terms], dtype=int).T
-        first = np.array([self.inputs[j].fill for j in source])
-        has_gaps = any(column.gaps for column in self.inputs)
-        fill = np.where(code == GAP, 1.0, first) if has_gaps else None
-        origin = np.where((code == VALUE) & (np.abs(first) >= LARGE_OFFSET), first, 0.0)
+        spare = (0, -3)  # a code that no value has
+        source, code = np.array([term[0] if term else spare for term in self.terms], dtype=int).T
+        traits = [
+            (c.centre, c.is_added, _origin(c), (c.codes or {}).get(None, np.nan))
+            for c in self.inputs
+        ]
+        centre, added, origin, blank_code = np.array(traits)[source].T
+        is_value, is_gap = code == VALUE, code == GAP
+        if_missing = (1 - added) * np.where(is_value, centre, is_gap | (code == blank_code))
         place = {term[0]: i for i, term in enumerate(self.terms) if len(term) == 1}
         products = [(i, place[t[0]], place[t[1]]) for i, t in enumerate(self.terms) if len(t) == 2]
-        at, left, right = np.array(products, dtype=int).reshape(-1, 3).T
-        # An indicator's code must equal no number: it is set from `fill` where the value is NaN.
-        level = np.where(code < 0, np.nan, code)
-        return _Plan(source, level, code == VALUE, fill, at, left, right, origin)
+        return _Plan(
+            source,
+            np.where(code < 0, np.nan, code),
+            is_value,
+            added * centre,
+            is_gap & (added > 0),
+            if_missing if self.has_gaps else None,
+            is_value * origin,
+            *np.array(products, dtype=int).reshape(-1, 3).T,
+        )
 
-    def _all_terms(self) -> list[Term]:
+    def _retyped(self, factor: Factor) -> Factor:
+        """A column of blanks that turns out to hold text hands its features to its first codes."""
+        j, code = factor
+        return factor if code >= 0 or self.inputs[j].levels is None else (j, int(code == VALUE))
+
+    def needed_terms(self) -> list[Term]:
+        """The features that the columns call for."""
         factors = [[(j, code) for code in _codes(column)] for j, column in enumerate(self.inputs)]
         pairs = self._pairs()
         count = sum(map(len, factors)) + sum(len(factors[i]) * len(factors[j]) for i, j in pairs)
@@ -172,6 +252,8 @@ class Encoder:
         column, code = self.inputs[factor[0]], factor[1]
         if code == VALUE:
             return column.name
+        if code == GAP and column.is_added:
+            return f"{column.name}=<known>"
         levels = column.levels or ()
         if code >= len(levels):
             return f"{column.name}=<spare {code}>"
@@ -184,3 +266,8 @@ def _codes(column: Column) -> Sequence[int]:
     if column.levels is not None:
         return range(column.reserved)
     return (VALUE, GAP) if column.gaps else (VALUE,)
+
+
+def _origin(column: Column) -> float:
+    """What is taken from a column's values before they enter products."""
+    return column.centre if abs(column.centre) >= LARGE_OFFSET and not column.is_added else 0.0

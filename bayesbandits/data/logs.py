@@ -7,18 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.agent.settings import as_names
-from bayesbandits.data.actions import IS_UNKNOWN, Actions, LabelReader
-from bayesbandits.data.columns import Columns, read_numbers
+from bayesbandits import _checks
+from bayesbandits.data.actions import IS_UNKNOWN, WAS_BLOCKED, Actions, LabelReader, marker_of
+from bayesbandits.data.cells import as_text, fold, is_blank, unpadded
+from bayesbandits.data.columns import Columns
 from bayesbandits.data.encoder import Encoder
-from bayesbandits.data.messages import listed
-from bayesbandits.data.offers import Offers, read_offers
-from bayesbandits.data.tables import Table, as_table, column_name, is_blank, map_distinct, read_ids
+from bayesbandits.data.menus import Menus, read_menus
+from bayesbandits.data.messages import listed, shown
+from bayesbandits.data.tables import (
+    Table,
+    as_names,
+    as_table,
+    column_name,
+    map_distinct,
+    objects,
+    read_ids,
+    read_numbers,
+)
 
 AUTO = "<auto>"
+MAX_REASON = 256
 RESERVED = (
     *("id", "decision_id", "time", "proposed", "taken", "complied", "reward", "propensity"),
-    *("allowed", "status", "candidates"),
+    *("allowed", "status", "candidates", "reason", "reward_time", "row_weight", "slate", "slot"),
 )
 
 
@@ -29,26 +40,34 @@ class Events:
     Attributes:
         table: Their rows, for reading further columns such as propensities.
         encoder: The encoder that was given, extended to the log's columns and categories.
+        unused: The table's columns that are not context.
         id_column: Where the ids came from, if anywhere.
         ids: Their ids, if the log has any.
         context: (n, p), as read; `features` encodes it.
+        unlisted: What `Columns.unlisted` gave for the context.
         proposed: (n,) positions among the named actions, or among each decision's candidates.
         taken: (n,) likewise, or WAS_BLOCKED or IS_UNKNOWN.
         reward: (n,), NaN where missing.
+        weight: (n,), how many decisions each row stands for.
+        reason: (n,) objects, the text that explains an override or None; None without a column.
         allowed: (n, K) for named actions, if the log says which were allowed.
         offers: The candidates of every decision; None with named actions.
     """
 
     table: Table
     encoder: Encoder
+    unused: Sequence[str]
     id_column: str | None
     ids: list[str] | None
     context: np.ndarray
+    unlisted: np.ndarray | None
     proposed: np.ndarray
     taken: np.ndarray
     reward: np.ndarray
+    weight: np.ndarray
+    reason: np.ndarray | None = None
     allowed: np.ndarray | None = None
-    offers: Offers | None = None
+    offers: Menus | None = None
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -90,14 +109,29 @@ def read_log(
     candidates: Any = None,
     candidate: str = "candidate",
     features: Sequence[str] | None = None,
+    weight: str | None = None,
+    reason: str | None = None,
+    errors: str = "raise",
+    spare: Sequence[str] = (),
 ) -> Events:
-    """Read a log, changing nothing. `Agent.fit` documents the arguments."""
+    """Read a log, changing nothing. `Agent.fit` documents the arguments.
+
+    The `spare` columns are the caller's to read from the result's table, and never context.
+    """
+    _checks.one_of("errors", errors, ("raise", "skip"))
     table = _without_empty_rows(as_table(log, "log"), proposed := column_name(proposed))
     taken, reward = column_name(taken), column_name(reward)
-    names = _context_names(table, encoder.context, context, [proposed, taken, reward], id)
-    spare = [name for name in table.sources if name not in names.values()]
+    reader = None if actions is None else LabelReader(actions.labels)
+    if errors == "skip" and reader is not None:
+        known = table.map(proposed, lambda cell: cell is None or bool(reader.matches(cell)), bool)
+        table = table if known.all() else table.take(np.flatnonzero(known))
+    plain_name = {fold(name).replace(" ", "_"): name for name in table.sources}
+    ids_named = [name for name in (plain_name.get("decision_id"), "id") if name in table.sources]
+    others = [*spare, weight, reason, *(ids_named if id == AUTO else [id])]
+    names = _context_names(table, encoder.context, context, [proposed, taken, reward], others)
+    unused = [name for name in table.sources if name not in names.values()]
     if id == AUTO:
-        id = next((name for name in ("decision_id", "id") if name in spare), None)
+        id = next((name for name in ids_named if name in unused), None)
     if taken not in table.sources:
         if taken == "taken" and not assume_complied:
             raise ValueError(
@@ -106,29 +140,48 @@ def read_log(
             )
         taken = proposed if taken == "taken" else taken
     rewards = read_numbers(table, reward)
+    weights = _read_weights(table, weight or ("row_weight" if "row_weight" in unused else None))
+    reason = reason or ("reason" if "reason" in unused else None)
+    reasons = None if reason is None else table.map(column_name(reason), as_reason, object)
     ids = None if id is None else read_ids(table, id)
     raw, columns = encoder.context.read_table(table.select(names))
-    if actions is None:
-        offers, items, chosen, outcome = read_offers(
+    offers = items = allowed = None
+    if reader is None:
+        offers, items, chosen, outcome = read_menus(
             table, encoder.items, ids, id, proposed, taken, candidates, candidate, features
         )
-        allowed = None
+    elif candidates is not None:
+        raise ValueError("This agent has named actions, so it takes no candidates.")
     else:
-        if candidates is not None:
-            raise ValueError("This agent has named actions, so it takes no candidates.")
-        reader, offers, items = LabelReader(actions.labels), None, no_items(encoder)
-        chosen = _positions(table, proposed, reader.proposed)
-        outcome = _positions(table, taken, reader.taken)
-        allowed = _read_allowed(table, reader) if with_allowed and "allowed" in spare else None
+        chosen = outcome = table.map(proposed, reader.proposed, int)
+        if taken != proposed:
+            outcome = _read_taken(table, taken, reader, chosen, errors)
+        if with_allowed and "allowed" in unused:
+            allowed = _read_allowed(table, reader, errors)
     encoder = encoder.updated(columns, items)
-    events = Events(table, encoder, id, ids, raw, chosen, outcome, rewards, allowed, offers)
-    return _merge_repeats(events)
+    read = (
+        raw,
+        columns.unlisted(table.select(names), raw),
+        chosen,
+        outcome,
+        rewards,
+        weights,
+        reasons,
+        allowed,
+        offers,
+    )
+    return _merge_repeats(Events(table, encoder, unused, id, ids, *read))
 
 
-def no_items(encoder: Encoder) -> Columns:
-    """The item columns of an agent with named actions: none."""
-    items = encoder.items
-    return replace(items, columns=()) if items.columns is None else items
+def as_reason(value: Any) -> str | None:
+    """Why a proposal was overridden, as text. The error continues a sentence about the value."""
+    if is_blank(value):
+        return None
+    if not isinstance(value, str | int | float) or len(text := as_text(value).strip()) > MAX_REASON:
+        raise ValueError(
+            f"holds {shown(value)}. A reason is text of up to {MAX_REASON} characters."
+        )
+    return text
 
 
 def log_name(name: str) -> str:
@@ -136,15 +189,43 @@ def log_name(name: str) -> str:
     return f"context.{name}" if name in RESERVED else name
 
 
-def _positions(table: Table, name: str, rule: Any) -> np.ndarray:
-    return map_distinct(table[name], rule, lambda row: table.where(name, row), int)
+def _read_weights(table: Table, name: str | None) -> np.ndarray:
+    if name is None:
+        return np.ones(table.n_rows)
+    weights = read_numbers(table, name := column_name(name))
+    if not (valid := weights >= 0).all():
+        row = int(valid.argmin())
+        raise ValueError(
+            f"{table.where(name, row)} is {weights[row]:g}. A weight is the number of decisions "
+            "that a row stands for, 0 or more."
+        )
+    return weights
+
+
+def _read_taken(
+    table: Table, name: str, reader: LabelReader, proposed: np.ndarray, errors: str
+) -> np.ndarray:
+    def code(cell: Any) -> int:
+        is_gone = errors == "skip" and marker_of(cell) is None and not reader.matches(cell)
+        return WAS_BLOCKED if is_gone else reader.taken(cell)
+
+    taken = table.map(name, code, int)
+    if reader.blank_hint() and (blank := taken == IS_UNKNOWN).any():
+        if "complied" in table.sources:
+            blank &= table.map("complied", lambda cell: cell is not None, bool)
+        if blank.any() and (hint := reader.blank_hint({*proposed.tolist(), *taken.tolist()})):
+            raise ValueError(
+                f"{table.where(name, int(blank.argmax()))} is blank.{hint} Where the action taken "
+                "is not known, write bb.UNKNOWN."
+            )
+    return taken
 
 
 def _without_empty_rows(table: Table, proposed: str) -> Table:
     values = table[proposed]
     if values.dtype.kind in "iub":
         return table
-    empty = map_distinct(values, lambda v: v is None, lambda row: table.where(proposed, row), bool)
+    empty = table.map(proposed, lambda cell: cell is None, bool)
     if not empty.any():
         return table
     for name in table.sources:
@@ -153,7 +234,7 @@ def _without_empty_rows(table: Table, proposed: str) -> Table:
 
 
 def _context_names(
-    table: Table, known: Columns, given: Any, roles: list[str], id: str | None
+    table: Table, known: Columns, given: Any, roles: list[str], spare: list[Any]
 ) -> dict[str, str]:
     """Map each context column to its name in the log."""
     if given is not None:
@@ -163,12 +244,13 @@ def _context_names(
         if known.columns and set(names) != set(known.names) and _is_numbered(known, len(names)):
             return dict(zip(known.names, names, strict=True))
     elif known.columns is not None:
-        names = known.names
+        present = {*table.sources, *(name.removeprefix("context.") for name in table.sources)}
+        names = [c.name for c in known.columns if not c.is_added or c.name in present]
     else:
         others = [
             name
             for name in table.sources
-            if name not in (*RESERVED, *roles, id, "") and not name.startswith("Unnamed: ")
+            if name not in (*RESERVED, *roles, *spare, "") and not name.startswith("Unnamed: ")
         ]
         if others and roles != ["proposed", "taken", "reward"]:
             raise ValueError(
@@ -184,7 +266,7 @@ def _is_numbered(columns: Columns, width: int) -> bool:
     return columns.names == [column_name(j) for j in range(width)]
 
 
-def _read_allowed(table: Table, reader: LabelReader) -> np.ndarray:
+def _read_allowed(table: Table, reader: LabelReader, errors: str) -> np.ndarray:
     """Each cell is blank (all), a list of actions, or the JSON of such a list."""
     masks = []
 
@@ -196,24 +278,24 @@ def _read_allowed(table: Table, reader: LabelReader) -> np.ndarray:
         if not isinstance(labels, list | tuple | None):
             raise ValueError(f'holds {cell!r}, not a list of actions such as ["a", "b"].')
         mask = np.full(len(reader.labels), labels is None)
-        mask[[reader.proposed(label) for label in labels or ()]] = True
+        kept = [label for label in labels or () if errors == "raise" or reader.matches(label)]
+        mask[list(map(reader.proposed, kept))] = True
         masks.append(mask)
         return len(masks) - 1
 
     cells = table["allowed"]
     if cells.dtype == object:
-        hashable = (tuple(c) if isinstance(c, list | set | np.ndarray) else c for c in cells)
-        cells = np.fromiter(hashable, dtype=object, count=len(cells))
+        cells = objects([tuple(c) if isinstance(c, list | set | np.ndarray) else c for c in cells])
     codes = map_distinct(cells, code, lambda row: table.where("allowed", row), int)
     return np.array(masks, dtype=bool).reshape(-1, len(reader.labels))[codes]
 
 
 def _merge_repeats(events: Events) -> Events:
     """Make one row of those that share an id, as when overlapping logs were joined."""
-    if events.ids is None or len(set(events.ids)) == len(events):
+    if events.ids is None or len(set(ids := list(map(unpadded, events.ids)))) == len(events):
         return events
     first_row: dict[str, int] = {}
-    first = np.array([first_row.setdefault(id, row) for row, id in enumerate(events.ids)])
+    first = np.array([first_row.setdefault(id, row) for row, id in enumerate(ids)])
     taken, reward = events.taken.copy(), events.reward.copy()
     has_taken, has_reward = taken != IS_UNKNOWN, ~np.isnan(reward)
     taken[first[has_taken]], reward[first[has_reward]] = taken[has_taken], reward[has_reward]
@@ -229,17 +311,23 @@ def _merge_repeats(events: Events) -> Events:
                 f"log has rows with the id {events.ids[differs.argmax()]!r} that differ in their "
                 f"{what}. If column {events.id_column!r} holds no decision ids, pass id=None."
             )
+    if (reason := events.reason) is not None:
+        reason, given = reason.copy(), reason.astype(bool)
+        reason[first[given]] = reason[given]
     keep = np.array(list(first_row.values()))
     last = np.arange(len(events))
     np.maximum.at(last, first, np.arange(len(events)))  # the latest row has the latest status
     return replace(
         events,
         table=events.table.take(last[keep]),
-        ids=list(first_row),
+        ids=[events.ids[row] for row in keep.tolist()],
         context=events.context[keep],
+        unlisted=None if events.unlisted is None else events.unlisted[keep],
         proposed=events.proposed[keep],
         taken=taken[keep],
         reward=reward[keep],
+        weight=events.weight[keep],
+        reason=None if reason is None else reason[keep],
         allowed=None if events.allowed is None else events.allowed[keep],
         offers=None if events.offers is None else events.offers.take(keep),
     )

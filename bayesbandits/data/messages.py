@@ -1,9 +1,12 @@
-"""The pieces that the agent's errors and warnings are made of."""
+"""The pieces that errors and warnings are made of."""
 
+import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def shown(value: Any) -> str:
@@ -21,4 +24,4 @@ def listed(values: Iterable[Any]) -> str:
 
 def warn(message: str) -> None:
     """Warn at the line of the user's code that made the call."""
-    warnings.warn(message, skip_file_prefixes=(str(Path(__file__).parent),))
+    warnings.warn(message, skip_file_prefixes=(_PACKAGE,))

@@ -1,13 +1,25 @@
-"""One view of the tables that users hold: pandas and polars frames, dicts, lists and arrays."""
+"""One view of the tables that users hold: data frames of any library, dicts, lists and arrays."""
 
-import sys
-import unicodedata
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_into_dataframe, is_into_series, is_pandas_like_dataframe
 
+from bayesbandits.data.cells import (
+    LARGEST,
+    as_number,
+    as_parsed,
+    as_seconds,
+    as_text,
+    fold,
+    is_blank,
+    plain,
+)
 from bayesbandits.data.messages import listed, shown
 
 _EXACT_INTEGERS = 2**53
@@ -24,6 +36,7 @@ class Table:
         n_rows: The length of every column.
         index: Row labels, where the table has its own.
         positional: True for a bare array, whose columns were named x0, x1, ... here.
+        keyed: True for rows that were dicts, any of which may leave out a key.
     """
 
     argument: str
@@ -31,6 +44,7 @@ class Table:
     n_rows: int
     index: Sequence[Any] | None = None
     positional: bool = False
+    keyed: bool = False
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A column as a 1-D array, in which a missing value is NaN or None."""
@@ -53,7 +67,11 @@ class Table:
             name: source.iloc[rows] if hasattr(source, "iloc") else self[name][rows]
             for name, source in self.sources.items()
         }
-        return Table(self.argument, sources, len(rows), index, self.positional)  # type: ignore[arg-type]
+        return replace(self, sources=sources, n_rows=len(rows), index=index)  # type: ignore[arg-type]
+
+    def map(self, name: str, rule: Callable[[Any], Any], dtype: Any = float) -> np.ndarray:
+        """`map_distinct` over one column."""
+        return map_distinct(self[name], rule, lambda row: self.where(name, row), dtype)
 
     def where(self, name: str, row: int) -> str:
         """Name a cell for an error message."""
@@ -64,6 +82,8 @@ class Table:
         names = list(self.sources)
         if close := [other for other in names if fold(other) == fold(name)]:
             return f"It has {close[0]!r}: names must match in letter case and spaces."
+        if self.keyed:
+            return f"Its keys are {listed(names)}. Add the key, or name it in allow_missing=."
         if len(names) == 1 and any(mark in names[0] for mark in ",;\t|"):
             return f"Its only column is {names[0]!r}: read the file with the right separator."
         if names and (len(names) == 1 or names[-1].startswith("Unnamed: ")):
@@ -73,12 +93,17 @@ class Table:
 
 def as_table(data: Any, argument: str) -> Table:
     """Read a frame, a dict of columns, a list of rows or a 2-D array."""
-    if hasattr(data, "collect") and not hasattr(data, "iloc"):
-        raise TypeError(f"{argument} is a lazy frame. Call .collect() on it first.")
-    if hasattr(data, "iloc") and hasattr(data, "columns"):
+    if isinstance(data, Table):
+        return data
+    if is_pandas_like_dataframe(data):  # only these have row labels, and names that are not text
         return Table(argument, _named(data.items(), argument), len(data), data.index)
-    if hasattr(data, "get_columns"):
-        return Table(argument, {column.name: column for column in data.get_columns()}, len(data))
+    if hasattr(data, "collect"):
+        raise TypeError(f"{argument} is a lazy frame. Call .collect() on it first.")
+    if not is_into_dataframe(data) and hasattr(data, "num_rows"):  # a batch of Arrow records
+        data = nw.from_arrow(data, backend="pyarrow")
+    if is_into_dataframe(data):
+        frame = nw.from_native(data, eager_only=True)
+        return Table(argument, {c.name: c.to_native() for c in frame.iter_columns()}, len(frame))
     if isinstance(data, Mapping):
         sources = _named(data.items(), argument)
         lengths = {len(column) if _is_sequence(column) else -1 for column in sources.values()}
@@ -90,9 +115,23 @@ def as_table(data: Any, argument: str) -> Table:
     return _from_array(data, argument)
 
 
+def is_frame(data: Any) -> bool:
+    """Whether something is a data frame, of any library."""
+    return hasattr(data, "columns")
+
+
+def is_table(data: Any) -> bool:
+    """Whether something holds rows rather than being one. A frame of one row is a row."""
+    if is_frame(data) or hasattr(data, "ndim"):
+        return len(data) != 1 if is_frame(data) else data.ndim == 2
+    cells = list(data.values()) if isinstance(data, Mapping) else data
+    is_list = isinstance(cells, list | tuple) and len(cells) > 0
+    return is_list and all(_is_sequence(cell) or hasattr(cell, "keys") for cell in cells)
+
+
 def row_as_table(row: Any, argument: str) -> Table:
     """Read a dict, a Series, a 1-D array or a one-row frame as a table of one row."""
-    if hasattr(row, "columns"):
+    if is_frame(row):
         table = as_table(row, argument)
         if table.n_rows != 1:
             raise ValueError(
@@ -117,19 +156,29 @@ def as_column(source: Any) -> np.ndarray:
         source = source.tolist()
     elif isinstance(source, np.ndarray):
         return source
-    elif hasattr(source, "isna"):  # pandas
-        if isinstance(source.dtype, np.dtype):
-            return source.to_numpy()
-        if source.dtype.kind in "fiub" and not (np.abs(source) >= _EXACT_INTEGERS).any():
-            return source.to_numpy(dtype=float, na_value=np.nan)
-        return source.astype(object).to_numpy(dtype=object, na_value=None)
-    elif hasattr(source, "null_count"):  # polars
-        if not (source.dtype.is_integer() and source.null_count()):
-            return source.to_numpy()
-        source = source.to_list()
+    elif is_into_series(source) and not isinstance(getattr(source, "dtype", None), np.dtype):
+        series = nw.from_native(source, series_only=True)
+        if series.dtype.is_float() or series.dtype.is_temporal() or not series.null_count():
+            return series.to_numpy()
+        source = series.to_list()  # NumPy would round large integers, or lose a blank category
+    elif hasattr(source, "to_pylist"):
+        source = source.to_pylist()
     elif hasattr(source, "__array__"):
         return np.asarray(source)
-    return np.fromiter(source, dtype=object, count=len(source))
+    return objects(source)
+
+
+def objects(values: Sequence[Any]) -> np.ndarray:
+    """A 1-D array of any values, tuples and lists too."""
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def records(frame: Any, argument: str) -> list[dict[str, Any]]:
+    """A frame's rows as dicts, under the frame's own column names."""
+    table = as_table(frame, argument)
+    keys = frame.columns if is_pandas_like_dataframe(frame) else table.sources
+    rows = zip(*(table[name].tolist() for name in table.sources), strict=True)
+    return [dict(zip(keys, row, strict=True)) for row in rows]
 
 
 def map_distinct(
@@ -167,9 +216,52 @@ def _map_cells(
     return np.fromiter(map(results.__getitem__, cells), dtype=dtype, count=len(cells))
 
 
+def read_numbers(table: Table, name: str) -> np.ndarray:
+    """A column as floats, NaN where blank. Text and infinities are refused."""
+    values = undated(table, name)
+    if values.dtype.kind in "fiub":
+        numbers = values.astype(float)
+        if not (np.abs(numbers) >= LARGEST).any():
+            return numbers
+    try:
+        return table.map(name, as_number)
+    except ValueError:
+        # One stray cell makes a reader of files take the whole column for text. Name that one.
+        stray = np.flatnonzero([as_parsed(cell) is cell for cell in values.tolist()])
+        map_distinct(values[stray], as_number, lambda i: table.where(name, int(stray[i])))
+        raise
+
+
+def read_times(table: Table, name: str) -> np.ndarray:
+    """A column of seconds or datetimes as seconds, NaN where blank."""
+
+    def seconds(value: Any) -> float:
+        try:
+            value = datetime.fromisoformat(value) if isinstance(value, str) else value
+            return math.nan if value is None else as_seconds(value)
+        except ValueError:
+            raise ValueError(
+                f"holds {value!r}, not seconds or a date such as 2026-01-31 09:30."
+            ) from None
+
+    values = table[name]
+    if values.dtype.kind == "M":
+        return (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return read_numbers(table, name) if values.dtype.kind in "fiu" else table.map(name, seconds)
+
+
 def read_ids(table: Table, name: str) -> list[str]:
     """A column of ids, as text."""
     values = table[name]
+    if values.dtype.kind in "fiu" and len(long := values[np.abs(values) >= 10**15]):
+        # A spreadsheet keeps 15 or 16 digits of a number, and a float about 16.
+        is_rounded = (long.astype(float).astype(long.dtype) == long) & (long >= _EXACT_INTEGERS)
+        is_lost = is_rounded.any() and values.dtype.kind == "f"
+        if is_lost or (len(long) >= 4 and (is_rounded | (long % 10 == 0)).all()):
+            raise ValueError(
+                f"{table.argument} column {name!r} holds ids such as {long[0]}, whose last digits "
+                "seem lost to a spreadsheet or a float. Write and read the column as text."
+            )
     if values.dtype.kind in "iu":
         return list(map(str, values.tolist()))
     ids = values.tolist()
@@ -180,34 +272,25 @@ def read_ids(table: Table, name: str) -> list[str]:
     return list(map(as_text, ids))
 
 
-def as_text(value: Any) -> str:
-    """A label or an id as it reads in a file, where 3, 3.0 and "3" cannot be told apart."""
-    value = plain(value)
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value)
+def undated(table: Table, name: str) -> np.ndarray:
+    """A column that holds neither dates nor arrays."""
+    values = table[name]
+    if values.dtype.kind in "mM" or values.ndim != 1:
+        raise ValueError(
+            f"{table.argument} column {name!r} holds {'dates' if values.ndim == 1 else 'arrays'}. "
+            "Turn it into numbers or categories, such as the hour or the weekday."
+        )
+    return values
 
 
-def is_blank(value: Any) -> bool:
-    """Whether a cell is None, NaN, pandas' NA or NaT, or empty text."""
-    if isinstance(value, str):
-        return not value.strip()
-    if isinstance(value, float | np.floating):
-        return bool(value != value)
-    pandas = sys.modules.get("pandas")
-    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
-
-
-def plain(value: Any) -> Any:
-    """A NumPy or JAX scalar as the Python value that it stands for."""
-    if getattr(value, "ndim", None) == 0 and value.dtype.kind not in "mM":
-        return value.item()
-    return value
-
-
-def fold(text: str) -> str:
-    """Text without its letter case and outer spaces, and with one spelling of each accent."""
-    return unicodedata.normalize("NFKC", text).strip().casefold()
+def as_names(names: Any, argument: str) -> list[str]:
+    """Check a list of column names or positions."""
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise TypeError(
+            f"{argument} must be a list of column names, got {shown(names)}. "
+            f"For one column write {argument}=[{shown(names)}]."
+        )
+    return [column_name(name) for name in names]
 
 
 def column_name(key: Any) -> str:
@@ -225,15 +308,13 @@ def _named(columns: Iterable[tuple[Any, Any]], argument: str) -> dict[str, Any]:
 
 
 def _from_records(rows: Sequence[Any], argument: str) -> Table:
-    keys = list(rows[0].keys())
     for i, row in enumerate(rows):
-        if not hasattr(row, "keys") or set(row.keys()) != set(keys):
-            raise ValueError(
-                f"{argument} row {i} must have the same keys as row 0, {listed(keys)}, "
-                f"got {shown(row)}. Write None for a missing value."
-            )
-    columns = ((key, [row[key] for row in rows]) for key in keys)
-    return Table(argument, _named(columns, argument), len(rows))
+        if not hasattr(row, "keys"):
+            raise ValueError(f"{argument} row {i} must be a dict, as row 0 is, got {shown(row)}.")
+    rows = [row if type(row) is dict else dict(row) for row in rows]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    columns = ((key, [row.get(key) for row in rows]) for key in keys)
+    return Table(argument, _named(columns, argument), len(rows), keyed=True)
 
 
 def _from_array(data: Any, argument: str) -> Table:

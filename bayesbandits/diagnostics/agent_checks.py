@@ -10,8 +10,7 @@ from jax import Array
 
 from bayesbandits._backend import pick
 from bayesbandits.agent import fitting
-from bayesbandits.agent.entry import LEARNED
-from bayesbandits.agent.state import State
+from bayesbandits.agent.state import AgentState
 from bayesbandits.data.rows import Rows
 from bayesbandits.diagnostics.check import Check
 from bayesbandits.diagnostics.faithfulness import RUN_NUTS, Verdict
@@ -40,25 +39,7 @@ class Past(NamedTuple):
     complied: np.ndarray
 
     @classmethod
-    def of_ledger(cls, state: State) -> "Past":
-        """From the decisions that the agent made itself."""
-        entries, features = state.ledger.entries()[-MOST_ROUNDS:], state.encoder.features
-        offers = None
-        if entries:
-            chosen = [entries[i] for i in _spaced(len(entries))]
-            allowed = _stacked([entry.allowed for entry in chosen], "constant")
-            x = _stacked([features(entry.context, entry.items) for entry in chosen], "edge")
-            offers = Offer(x, allowed)
-        known = [e for e in entries if e.status == LEARNED and e.feedback.taken >= 0]
-        taken = np.array([entry.feedback.taken for entry in known], dtype=int)
-        items = (None if e.items is None else e.items[e.feedback.taken] for e in known)
-        x = np.array([features(e.context, item) for e, item in zip(known, items, strict=True)])
-        reward = np.array([entry.feedback.reward for entry in known], dtype=float)
-        complied = taken == [entry.action for entry in known]
-        return cls(offers, Rows(x, reward, taken, np.ones(len(known))), complied)
-
-    @classmethod
-    def of_log(cls, state: State, log: Any, columns: Mapping[str, Any]) -> "Past":
+    def of_log(cls, state: AgentState, log: Any, columns: Mapping[str, Any]) -> "Past":
         """From a table in the form that `Agent.fit` reads."""
         events = fitting.read(state, log, **columns)
         if len(events.encoder.terms) != len(state.encoder.terms):
@@ -69,11 +50,13 @@ class Past(NamedTuple):
         taken, offers = events.taken[known], None
         if len(events) and events.offers is not None:
             offers = Offer(*events.candidates(_spaced(len(events))))
+        elif len(events):
+            offers = Offer(events.features(_spaced(len(events))), None)
         rows = Rows(events.features(known, taken), events.reward[known], taken, np.ones(len(known)))
         return cls(offers, rows, taken == events.proposed[known])
 
 
-def offers_like(state: State, past: Past, posteriors: Sequence[Posterior], seed: int) -> Any:
+def offers_like(state: AgentState, past: Past, posteriors: Sequence[Posterior], seed: int) -> Any:
     """Offers to compare decisions on; where none were kept, ones made of the models' rows."""
     offers = past.offers
     if offers is None:
@@ -89,14 +72,6 @@ def offers_like(state: State, past: Past, posteriors: Sequence[Posterior], seed:
 
 def _spaced(count: int) -> np.ndarray:
     return np.linspace(max(0, count - 1000), count - 1, OFFERS).astype(int)
-
-
-def _stacked(arrays: Sequence[np.ndarray], mode: Any) -> np.ndarray:
-    """Arrays padded along their first axis to one length."""
-    most = max(map(len, arrays))
-    return np.array(
-        [np.pad(a, [(0, most - len(a))] + [(0, 0)] * (a.ndim - 1), mode) for a in arrays]
-    )
 
 
 def check_decisions(

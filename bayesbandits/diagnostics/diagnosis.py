@@ -79,7 +79,7 @@ def _diagnose_agent(
             return Report([Check("faithful", "posterior", "not checked", finding)], {})
         posteriors = {name: reports.posterior(state, name) for name in names}
         held = jax.tree.map(np.array, engine.state)
-        past = Past.of_ledger(state) if log is None else Past.of_log(state, log, columns)
+        past = Past.of_log(state, agent.log() if log is None else log, columns)
         rows_of = list(_blocks(posteriors[names[-1]]).values())
         offers = agent_checks.offers_like(state, past, rows_of, seed)
         labels = None if state.actions is None else tuple(state.actions.labels)

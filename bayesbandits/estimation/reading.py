@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent.settings import Settings
 from bayesbandits.data.actions import Actions, as_labels, marker_of
-from bayesbandits.data.columns import read_numbers
+from bayesbandits.data.cells import as_text, fold
+from bayesbandits.data.columns import Rules
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.logs import Events, read_log
 from bayesbandits.data.messages import shown
-from bayesbandits.data.tables import Table, as_table, as_text, column_name, fold
+from bayesbandits.data.tables import Table, as_table, column_name, read_numbers
 from bayesbandits.estimation import slates
 from bayesbandits.estimation.estimate import Sampling
 from bayesbandits.estimation.sample import Sample, label_order, tidy
@@ -78,7 +78,7 @@ class Reading:
         """The decisions of a log whose rewards are final."""
         table = as_table(log, "log")
         if habits is None:
-            encoder = Settings(self.categorical, self.allow_missing).encoder()
+            encoder = Encoder.blank(Rules(self.categorical, self.allow_missing))
             habits = Habits(encoder, self._actions(table))
         events = self._events(table, habits)
         if not len(events):

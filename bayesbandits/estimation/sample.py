@@ -7,10 +7,10 @@ import numpy as np
 
 from bayesbandits import _checks
 from bayesbandits.data.actions import Actions
-from bayesbandits.data.columns import read_numbers
+from bayesbandits.data.cells import as_text, fold
 from bayesbandits.data.logs import Events
 from bayesbandits.data.messages import listed
-from bayesbandits.data.tables import as_text, fold, map_distinct
+from bayesbandits.data.tables import map_distinct, read_numbers
 from bayesbandits.estimation.estimate import Sampling
 from bayesbandits.estimation.slates import Slates
 

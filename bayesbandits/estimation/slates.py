@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandits.data.columns import read_numbers
 from bayesbandits.data.logs import Events
+from bayesbandits.data.tables import read_numbers
 
 COLUMNS = ("slate", "slot")
 LEAST_PAIRS, LEAST_SHARE = 10, 0.9  # of the neighbours that must look like slots, in a bare log

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from bayesbandits.agent import fitting
+from bayesbandits.agent import repeats
 from bayesbandits.agent.agent import Agent, inspecting
 from bayesbandits.agent.deciding import probabilities_of
 from bayesbandits.data.logs import Events
@@ -24,11 +24,16 @@ class Inspected:
         """How it reads a log."""
         state, window = self._state, self._state.settings.reward_window
         open_since = None if window is None else state.now() - window
-        return Habits(state.encoder, state.actions, state.settings.default_reward, open_since)
+        return Habits(
+            state.encoder.with_fixed_centres(),
+            state.actions,
+            state.settings.default_reward,
+            open_since,
+        )
 
     def learned(self, events: Events) -> np.ndarray:
         """Which decisions (n,) of a log it has learned from."""
-        return fitting.learned_rows(self._state, events)
+        return repeats.learned_rows(self._state, events)
 
     def chooser(self, events: Events, seed: int) -> Chooser:
         """Its probabilities, floor included."""

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.data.columns import Columns, Rules, read_numbers
+from bayesbandits.data.cells import is_blank
+from bayesbandits.data.columns import Columns, Rules
 from bayesbandits.data.encoder import MAX_DERIVED_FEATURES, Encoder
-from bayesbandits.data.tables import Table, as_column, as_table, is_blank
+from bayesbandits.data.tables import Table, as_column, as_table, read_numbers
 
 
 def as_columns(X: Any, argument: str) -> Table:

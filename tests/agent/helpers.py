@@ -23,7 +23,7 @@ class Clock:
 
 def frozen(agent):
     """All of an agent's state, in a form that can be compared."""
-    meta, arrays = saving.pack(agent._state)
+    meta, arrays = saving.pack(agent._keeper)
     return json.dumps(meta), {name: (a.shape, a.tobytes()) for name, a in arrays.items()}
 
 
@@ -42,11 +42,11 @@ def play(agent, steps):
         rng = np.random.default_rng(step)
         actions.append(agent.decide(rng.normal(size=2), id=step).action)
         if step >= 3:
-            proposed = agent._state.ledger.get(str(step - 3))
-            taken = (
-                proposed.labels[proposed.action] if step % 4 else ["a", bb.BLOCKED][step % 8 // 4]
-            )
-            reward = rng.normal() + (taken == "b") * (1 + proposed.context[0])
+            ledger = agent._state.ledger
+            row = ledger.find(str(step - 3))
+            proposed = ledger.menus[row].labels[ledger.read(row)[0].action]
+            taken = proposed if step % 4 else ["a", bb.BLOCKED][step % 8 // 4]
+            reward = rng.normal() + (taken == "b") * (1 + ledger.contexts[row, 0])
             agent.observe(step - 3, taken=taken, reward=reward if step % 7 else None)
     return actions
 

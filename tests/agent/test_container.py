@@ -54,7 +54,7 @@ def test_every_truncation_and_every_flipped_byte_is_refused(path):
     ("content", "message"),
     [
         (b"\x80\x04 a pickle, perhaps", "not a file written by Agent.save"),
-        (sealed({}, version=2), "version 2, newer"),
+        (sealed({}, version=99), "version 99, newer"),
         (sealed({"meta": {}, "arrays": []}) + b"x", "altered"),
         (sealed({"meta": {}, "arrays": [["a", "|O", [1]]]}, bytes(8)), "dtype"),
         (sealed({"meta": {}, "arrays": [["a", "<f8", [10**15]]]}), "larger than the file"),

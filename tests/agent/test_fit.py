@@ -7,7 +7,7 @@ import pytest
 from agent.helpers import ABC, UNIT, Clock, X, assert_same_beliefs, frozen, play, rows
 
 import bayesbandits as bb
-from bayesbandits.agent import fitting
+from bayesbandits.agent import fitting, repeats
 
 
 def fresh(**settings):
@@ -171,7 +171,7 @@ def test_the_agent_can_tell_its_training_rows_from_others_that_look_alike(has_id
     agent = bb.Agent(bb.Uniform(), ABC, assume_complied=True).fit(log[:1000])
 
     def learned(table):
-        return fitting.learned_rows(agent._state, fitting.read(agent._state, table))
+        return repeats.learned_rows(agent._state, fitting.read(agent._state, table))
 
     assert learned(log[900:1100]).tolist() == [True] * 100 + [False] * 100
     assert not learned(log[1000:].reset_index(drop=True)).any()

@@ -230,8 +230,10 @@ def mutated(meta, arrays, rng):
 @pytest.mark.parametrize("name", ["named", "candidates"])
 def test_the_loader_either_refuses_a_fuzzed_file_or_gives_a_whole_agent(path, name, tries):
     rng, refused = np.random.default_rng(tries), 0
-    for _ in range(tries):
-        meta, arrays = container.read(SAVED / f"v{container.VERSION}-{name}.bb")
+    versions = SAVED / f"v1-{name}.bb", path.with_name("present.bb")
+    bb.Agent.load(versions[0]).save(versions[1])
+    for attempt in range(tries):
+        meta, arrays = container.read(versions[attempt % 3 > 0])
         mutated(meta, arrays, rng)
         container.write(path, meta, arrays)
         try:

@@ -7,6 +7,7 @@ widened with zeros, and only a model whose own parameters changed has to be refi
 import copy
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def grown(old: Engine, space: Space) -> Engine:
     slots, widths = old.core.space.n_actions, (len(old.space.columns), len(space.columns))
     if space.n_actions and slots and space.n_actions > slots:
         slots = _room_for(space.n_actions) if old.core.has_slots else space.n_actions
-    elif widths[0] == widths[1]:
+    elif widths[0] == widths[1] and _binds_alike(old, space):
         same = copy.copy(old)
         same.space = space
         return same
@@ -77,6 +78,13 @@ def rewritten(old: Engine, change: Change) -> Engine:
     progress.resume(new.state, memory, queue, filed, progress.applied, rounds)
     new.refit()
     return new
+
+
+def _binds_alike(old: Engine, space: Space) -> bool:
+    """Whether no model picks its features by a category that has taken over spare ones."""
+    if space.categories == old.space.categories:
+        return True
+    return old.policy.bind(replace(space, n_actions=old.core.space.n_actions)) == old.core
 
 
 def _room_for(actions: int) -> int:

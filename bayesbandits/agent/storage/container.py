@@ -5,6 +5,7 @@ Nothing in it is code, and reading it allocates no more than the file's own size
 
 import contextlib
 import hashlib
+import io
 import json
 import math
 import os
@@ -14,12 +15,14 @@ import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from bayesbandits.data.messages import shown
+
 MAGIC = b"\x89BBANDIT"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2**32
 DTYPES = ("<f8", "<f4", "<i8", "<i4", "<u8", "<u4", "|i1", "|u1", "|b1")
 
@@ -27,31 +30,30 @@ _PREFIX = struct.Struct("<8sIQQ")  # magic, version, header bytes, file bytes
 _DIGEST_BYTES = 32
 _ABANDONED_AFTER = 3600.0
 
-StrPath = str | os.PathLike[str]
+PathOrFile = str | os.PathLike[str] | BinaryIO
 
 
 class FileError(ValueError):
     """A file is not an intact agent that this version can load."""
 
 
-def write(path: StrPath, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def write(path: PathOrFile, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """Replace the file at `path`, so that a crash leaves either the old file or the new."""
+    parts = _parts(meta, arrays)
+    if not isinstance(path, str | os.PathLike):
+        _write_parts(_binary(path, "write"), parts)
+        return
     path = Path(path).resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: the folder {path.parent} does not exist.")
     if path.exists() and not path.is_file():
         raise IsADirectoryError(f"Cannot save to {path}: it is not a regular file.")
-    parts = _parts(meta, arrays)
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             if path.exists():
                 shutil.copymode(path, draft)
-            digest = hashlib.sha256()
-            for part in parts:
-                digest.update(part)
-                file.write(part)
-            file.write(digest.digest())
+            _write_parts(file, parts)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -62,28 +64,60 @@ def write(path: StrPath, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarra
         _remove_abandoned_drafts(path)
 
 
-def read(path: StrPath, max_bytes: int = MAX_BYTES) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(
+    path: PathOrFile, max_bytes: int = MAX_BYTES
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header's `meta` and the arrays of a file, after checking all of it."""
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        if size > max_bytes:
-            raise FileError(
-                f"{path} is {size:,} bytes, over the limit of {max_bytes:,}. "
-                "If you trust it, pass a larger max_bytes."
-            )
-        prefix = file.read(_PREFIX.size)
-        header_bytes = _check_prefix(path, prefix, size)
-        rest = memoryview(file.read(size - _PREFIX.size))
+    if isinstance(path, str | os.PathLike):
+        with open(path, "rb") as file:
+            return read(file, max_bytes)
+    name = name_of(path)
+    prefix = bytes(_read(_binary(path, "read"), _PREFIX.size))
+    header_bytes, declared = _check_prefix(name, prefix, max_bytes)
+    rest = memoryview(_read(path, declared + 1 - _PREFIX.size))
+    if (size := _PREFIX.size + len(rest)) < declared:
+        raise FileError(f"{name} is truncated: it has {size:,} of its {declared:,} bytes.")
+    if size > declared:
+        raise FileError(f"{name} was altered: it has more than the {declared:,} bytes saved.")
     body, expected = rest[:-_DIGEST_BYTES], rest[-_DIGEST_BYTES:]
     digest = hashlib.sha256(prefix)
     digest.update(body)
     if digest.digest() != expected:
-        raise FileError(f"{path} was altered or damaged after saving: its checksum does not match.")
+        raise FileError(f"{name} was altered or damaged after saving: its checksum does not match.")
     try:
         header = json.loads(bytes(body[:header_bytes]))
         return dict(header["meta"]), _arrays(header["arrays"], body[header_bytes:])
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        raise FileError(f"{path} has a malformed header: {error}") from None
+        raise FileError(f"{name} has a malformed header: {error}") from None
+
+
+def name_of(path: PathOrFile) -> Any:
+    """What to call a file in an error."""
+    return path if isinstance(path, str | os.PathLike) else getattr(path, "name", "The file")
+
+
+def _binary(file: Any, method: str) -> Any:
+    if not hasattr(file, method) or isinstance(file, io.TextIOBase):
+        raise TypeError(
+            f"path must be a file's name, or a file opened with '{method[0]}b', got {shown(file)}."
+        )
+    return file
+
+
+def _read(file: BinaryIO, size: int) -> bytearray:
+    """Up to `size` bytes, in pieces, since a stream may give fewer and a header may lie."""
+    data = bytearray()
+    while len(data) < size and (piece := file.read(min(size - len(data), 2**22))):
+        data += piece
+    return data
+
+
+def _write_parts(file: BinaryIO, parts: list[bytes | memoryview]) -> None:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+        file.write(part)
+    file.write(digest.digest())
 
 
 def _parts(meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> list[bytes | memoryview]:
@@ -99,22 +133,23 @@ def _parts(meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> list[by
     return [_PREFIX.pack(MAGIC, VERSION, len(header), size), header, *blocks]
 
 
-def _check_prefix(path: StrPath, prefix: bytes, size: int) -> int:
+def _check_prefix(path: Any, prefix: bytes, max_bytes: int) -> tuple[int, int]:
     if not MAGIC.startswith(prefix[: len(MAGIC)]):
         raise FileError(f"{path} is not a file written by Agent.save.")
     if len(prefix) < _PREFIX.size:
-        raise FileError(f"{path} is truncated: it has only {size} bytes.")
+        raise FileError(f"{path} is truncated: it has only {len(prefix)} bytes.")
     _, version, header_bytes, declared = _PREFIX.unpack(prefix)
     if version > VERSION:
         raise FileError(
             f"{path} has format version {version}, newer than the {VERSION} that this bayesbandits "
             "reads. Upgrade bayesbandits."
         )
-    if size < declared:
-        raise FileError(f"{path} is truncated: it has {size:,} of its {declared:,} bytes.")
-    if size > declared:
-        raise FileError(f"{path} was altered: it has {size:,} bytes, not the {declared:,} saved.")
-    return header_bytes
+    if declared > max_bytes:
+        raise FileError(
+            f"{path} is {declared:,} bytes, over the limit of {max_bytes:,}. "
+            "If you trust it, pass a larger max_bytes."
+        )
+    return header_bytes, declared
 
 
 def _arrays(listing: list[Any], data: memoryview) -> dict[str, np.ndarray]:

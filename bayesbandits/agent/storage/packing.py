@@ -1,19 +1,25 @@
 """The encoder and the ledger as JSON and flat arrays, and back again with checks."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 
-from bayesbandits.agent.entry import STATUSES, Entry, Feedback, Outside
-from bayesbandits.agent.ledger import COUNTS, Held, Ledger
+from bayesbandits.agent.ledger import rules
+from bayesbandits.agent.ledger.store import NUMBERS, Ledger
 from bayesbandits.agent.settings import Settings
-from bayesbandits.data.actions import NOT_GIVEN, WAS_OUTSIDE, Actions, as_labels
+from bayesbandits.data.actions import NOT_GIVEN, Actions, as_labels
+from bayesbandits.data.cells import unpadded
 from bayesbandits.data.columns import Column, Columns
 from bayesbandits.data.encoder import Encoder
+from bayesbandits.data.menus import Menu
+from bayesbandits.data.tables import objects
 
 Arrays = dict[str, np.ndarray]
+
+_TOTALS = ("stream", "serial", "finished", "finished_bytes")
+_SPARSE = ("ids", "reasons", "events", "unlisted")  # columns that are None in most rows, or in all
 
 
 def require(condition: Any, what: str) -> None:
@@ -27,8 +33,7 @@ def pack_encoder(encoder: Encoder) -> dict[str, Any] | None:
     if encoder.context.columns is None:
         return None
     context, items = (
-        [[c.name, c.levels, c.reserved, c.fill, c.gaps] for c in side.columns or ()]
-        for side in (encoder.context, encoder.items)
+        list(map(astuple, side.columns or ())) for side in (encoder.context, encoder.items)
     )
     return {"context": context, "items": items, "terms": encoder.terms}
 
@@ -40,43 +45,39 @@ def unpack_encoder(meta: Mapping[str, Any] | None, settings: Settings) -> Encode
         return blank
     terms = tuple(tuple((int(j), int(code)) for j, code in term) for term in meta["terms"])
     context, items = (
-        replace(blank.context, columns=tuple(_column(len(terms), *row) for row in meta[side]))
+        Columns(settings, tuple(_column(len(terms), *row) for row in meta[side]))
         for side in ("context", "items")
     )
-    encoder = blank.updated(context, items)
-    require(sorted(terms) == sorted(encoder.terms), "the features")
-    return replace(encoder, terms=terms)
+    encoder = replace(blank, context=context, items=items, terms=terms)
+    require(sorted(filter(None, terms)) == sorted(encoder.needed_terms()), "the features")
+    return encoder
 
 
-def pack_ledger(held: Held, named: bool) -> tuple[dict[str, Any], Arrays]:
-    """The logged decisions and then the pending ones, each store in its own order."""
-    entries, feedback, statuses, totals = held
-    numbers = [
-        (e.serial, len(e.labels), e.action, e.probabilities is not None, f.taken, f.learned)
-        for e, f in zip(entries, feedback, strict=True)
-    ]
-    arrays: Arrays = {
-        "numbers": np.array(numbers, dtype=np.int64).reshape(-1, 6),
-        "status": np.array([STATUSES.index(status) for status in statuses], dtype=np.uint8),
-        "time": np.array([e.time for e in entries], dtype=float),
-        "reward": np.array([f.reward for f in feedback], dtype=float),
-        "context": np.array([e.context for e in entries], dtype=float),
-        "allowed": _joined([e.allowed for e in entries], bool),
-        "items": _joined([e.items for e in entries], float),
-        "probabilities": _joined([e.probabilities for e in entries], float),
-    }
-    reports = {e.id: f for e, f in zip(entries, feedback, strict=True) if f.outside or f.events}
-    meta = {
-        **totals,
-        "ids": [e.id for e in entries],
-        "labels": {
-            e.id: e.labels for e in entries if not named and not isinstance(e.labels, range)
-        },
-        "outside": {
-            id: [f.outside.label, f.outside.item.hex()] for id, f in reports.items() if f.outside
-        },
-        "events": {id: f.events for id, f in reports.items() if f.events},
-    }
+def pack_ledger(ledger: Ledger, named: bool) -> tuple[dict[str, Any], Arrays]:
+    """The columns of a ledger from `Ledger.copy`, with each distinct menu once."""
+    is_pending = ledger.feedback["status"] == rules.PENDING
+    ledger.places[is_pending] = ledger.offsets[is_pending] = 0
+    arrays = {"contexts": ledger.contexts} | _number_columns(ledger)
+    meta = {name: getattr(ledger, name) for name in _TOTALS} | {"delays": ledger.delays}
+    for name in _SPARSE:
+        cells = getattr(ledger, name).tolist()
+        arrays[name] = np.fromiter((cell is not None for cell in cells), bool, len(cells))
+        meta[name] = [_listed(cell) for cell in cells if cell is not None]
+    keys = [menu.allowed.tobytes() if named else id(menu) for menu in ledger.menus]
+    menus = dict(zip(keys, ledger.menus, strict=True))
+    arrays["menu"] = np.fromiter(
+        map({key: i for i, key in enumerate(menus)}.__getitem__, keys), np.int64
+    )
+    arrays["menus/size"] = np.array([len(menu.allowed) for menu in menus.values()], np.int64)
+    arrays["menus/allowed"] = np.concatenate(
+        [np.empty(0, bool), *(m.allowed for m in menus.values())]
+    )
+    if not named and menus:
+        arrays["menus/items"] = np.concatenate([menu.items for menu in menus.values()])
+        meta["menus"] = [
+            [None if type(m.labels) is range else m.labels, _listed(m.unlisted), m.has_outside]
+            for m in menus.values()
+        ]
     return meta, arrays
 
 
@@ -88,94 +89,138 @@ def unpack_ledger(
     actions: Actions | None,
 ) -> None:
     """Fill an empty ledger with what `pack_ledger` gave."""
-    ledger.stream, ledger.serial = str(meta["stream"]), int(meta["serial"])
-    ledger.counts = {name: int(meta["counts"][name]) for name in COUNTS}
-    ids = meta["ids"]
-    require(set(map(type, ids)) <= {str} and len(set(ids)) == len(ids), "the decision ids")
-    require(isinstance(ids, list) and len(ids) == len(arrays["numbers"]), "the decision ids")
-    if not ids:
+    for name in _TOTALS:
+        require(0 <= int(meta[name]) < 2 ** (48 if name == "stream" else 60), "the totals")
+        setattr(ledger, name, int(meta[name]))
+    ledger.delays, n = (float(meta["delays"][0]), float(meta["delays"][1])), len(arrays["serials"])
+    width = len(encoder.context.names)
+    ledger.compact(n, width)
+    ledger.count = n
+    for name, column in _number_columns(ledger).items():
+        require(arrays[name].shape == (n,) and arrays[name].dtype == column.dtype, f"the {name}")
+        column[:] = arrays[name]
+    if not n:
         return
-    _check_ledger(arrays, len(ids), encoder, actions)
-    shared: dict[Any, Any] = {}  # most decisions have the same labels and the same mask
-    start = probabilities_start = 0
-    columns = (arrays[name].tolist() for name in ("numbers", "status", "time", "reward"))
-    for id, context, numbers, status, time, reward in zip(
-        ids, arrays["context"], *columns, strict=True
-    ):
-        serial, k, action, has_probabilities, taken, learned = numbers
-        if id in meta["labels"]:
-            labels = as_labels(meta["labels"][id], "labels")
-            require(len(labels) == k, "the labels")
-        elif (labels := shared.get(k)) is None:  # type: ignore[assignment]
-            labels = shared[k] = range(k) if actions is None else actions.labels[:k]  # type: ignore[assignment]
-        allowed = arrays["allowed"][start : start + k]
-        allowed = shared.setdefault(allowed.tobytes(), allowed.copy())
-        items = arrays["items"][start : start + k].copy() if actions is None else None
-        start += k
-        entry = Entry(id, time, encoder, context.copy(), items, labels, allowed, action)
-        if has_probabilities:
-            entry.probabilities = arrays["probabilities"][probabilities_start:][:k].copy()
-            probabilities_start += k
-        outside = _outside(meta["outside"][id], encoder.items) if taken == WAS_OUTSIDE else None
-        events = tuple((str(name), float(value)) for name, value in meta["events"].get(id, ()))
-        entry.feedback = Feedback(
-            taken, reward if reward == reward else None, learned, outside, events
+    ledger.contexts[:n] = _checked_rows(arrays["contexts"], n, encoder.context)
+    readers = {
+        "ids": _text,
+        "reasons": _text,
+        "events": lambda events: {name: float(reward) for name, reward in events.items()},
+        "unlisted": lambda cells: _unlisted([cells], 1, width)[0],
+    }
+    for name, read in readers.items():
+        require(arrays[name].dtype == bool and arrays[name].sum() == len(meta[name]), f"the {name}")
+        getattr(ledger, name)[:n][arrays[name]] = objects(list(map(read, meta[name])))
+    own = zip(map(unpadded, meta["ids"]), arrays["serials"][arrays["ids"]].tolist(), strict=True)
+    ledger.by_id = dict(own)
+    require(arrays["menu"].shape == (n,) and arrays["menu"].min() >= 0, "the menus")
+    ledger.menus[:n] = _menus(meta, arrays, encoder, actions)[arrays["menu"]]
+
+    made, feedback = ledger.read(np.arange(n))
+    serials, sizes = arrays["serials"], arrays["menus/size"][arrays["menu"]]
+    require((np.diff(serials, prepend=-1, append=ledger.serial) > 0).all(), "the serials")
+    require(((made.action >= 0) & (made.action < sizes)).all(), "the actions proposed")
+    most = sizes if actions is None else len(actions.labels)
+    require(((feedback.taken >= NOT_GIVEN) & (feedback.taken < most)).all(), "the actions taken")
+    require(
+        np.isin(feedback.learned, range(3)).all() and np.isin(feedback.status, range(4)).all(),
+        "the reports",
+    )
+    is_finite = np.isfinite(made.time + made.weight).all() and not np.isinf(feedback.reward).any()
+    require(
+        is_finite and made.weight.min() >= 0 and made.size.min() > 0,
+        "the times, weights or rewards",
+    )
+    is_pending = feedback.status == rules.PENDING
+    ledger.pending, ledger.pending_bytes = int(is_pending.sum()), int(made.size[is_pending].sum())
+
+
+def _number_columns(ledger: Ledger) -> Arrays:
+    """A view of each column of numbers, and of each field of those that hold records."""
+    found: Arrays = {}
+    for name in NUMBERS:
+        column = getattr(ledger, name)[: ledger.count]
+        found |= {f"{name}/{part}": column[part] for part in column.dtype.names or ()} or {
+            name: column
+        }
+    return found
+
+
+def _menus(
+    meta: Mapping[str, Any], arrays: Arrays, encoder: Encoder, actions: Actions | None
+) -> np.ndarray:
+    sizes, allowed = arrays["menus/size"], arrays["menus/allowed"]
+    require(
+        sizes.min() > 0 and allowed.shape == (sizes.sum(),) and allowed.dtype == bool, "the menus"
+    )
+    ends = np.cumsum(sizes).tolist()
+    spans = list(map(slice, [0, *ends], ends))
+    if actions is not None:
+        require(sizes.max() <= len(actions.labels), "the menus")
+        return objects(
+            [Menu(actions.labels[: at.stop - at.start], allowed[at].copy()) for at in spans]
         )
-        entry.status, entry.serial = STATUSES[status], serial
-        ledger.hold(entry)
+    items, menus = _checked_rows(arrays["menus/items"], len(allowed), encoder.items), []
+    for at, (labels, unlisted, has_outside) in zip(spans, meta["menus"], strict=True):
+        k = at.stop - at.start
+        labels = range(k) if labels is None else as_labels(labels, "labels")
+        require(len(labels) == k, "the labels")
+        unlisted = None if unlisted is None else _unlisted(unlisted, k, items.shape[1])
+        menus.append(
+            Menu(labels, allowed[at].copy(), items[at].copy(), unlisted, bool(has_outside))
+        )
+    return objects(menus)
 
 
-def _column(n_terms: int, name: str, levels: Any, reserved: int, fill: float, gaps: bool) -> Column:
-    valid = all(isinstance(level, str | int | float | None) for level in levels or ())
-    require(valid and len(levels or ()) <= int(reserved) <= n_terms, "the categories")
-    require(isinstance(name, str) and np.isfinite(float(fill)), "the columns")
+def _column(
+    n_terms: int, name: str, levels: Any, reserved: int, centre: float, *rest: Any
+) -> Column:
+    require(
+        _are_levels(levels or ()) and len(levels or ()) <= int(reserved) <= n_terms,
+        "the categories",
+    )
+    gaps, sample, is_open, is_added = rest
+    sample = None if sample is None else tuple(map(float, sample))
+    require(np.isfinite([float(centre), *(sample or ())]).all(), "the columns")
+    levels = None if levels is None else tuple(levels)
     return Column(
-        name, None if levels is None else tuple(levels), int(reserved), float(fill), bool(gaps)
+        _text(name),
+        levels,
+        int(reserved),
+        float(centre),
+        bool(gaps),
+        sample,
+        bool(is_open),
+        bool(is_added),
     )
 
 
-def _joined(parts: Sequence[np.ndarray | None], dtype: type) -> np.ndarray:
-    present = [part for part in parts if part is not None]
-    return np.concatenate(present) if present else np.empty(0, dtype=dtype)
-
-
-def _outside(saved: Sequence[Any], columns: Columns) -> Outside:
-    outside = Outside(as_labels(saved[:1], "labels")[0], bytes.fromhex(saved[1]))
-    _check_rows(np.frombuffer(outside.item)[None], 1, columns)
-    return outside
-
-
-def _check_ledger(arrays: Arrays, n: int, encoder: Encoder, actions: Actions | None) -> None:
-    numbers = arrays["numbers"]
-    require(numbers.shape == (n, 6) and numbers.dtype == np.int64, "the decisions")
-    _, k, action, has_probabilities, taken, learned = numbers.T
-    allowed = arrays["allowed"]
-    most = len(allowed) if actions is None else len(actions.labels)
-    require(((action >= 0) & (action < k) & (k <= most)).all(), "the actions proposed")
-    require(
-        ((taken >= NOT_GIVEN) & (taken < k + most * (actions is not None))).all(),
-        "the actions taken",
-    )
-    require((taken < most).all() and np.isin(learned, (0, 1, 2)).all(), "the reports")
-    require(allowed.shape == (k.sum(),) and allowed.dtype == bool, "the allowed actions")
-    require(
-        arrays["probabilities"].shape == (k[has_probabilities != 0].sum(),), "the probabilities"
-    )
-    finite = all(np.isfinite(arrays[name]).all() for name in ("time", "probabilities"))
-    require(finite and not np.isinf(arrays["reward"]).any(), "the times or rewards")
-    require(
-        all(arrays[name].shape == (n,) for name in ("status", "time", "reward")), "the decisions"
-    )
-    _check_rows(arrays["context"], n, encoder.context)
-    if actions is None:
-        _check_rows(arrays["items"], k.sum(), encoder.items)
-
-
-def _check_rows(raw: np.ndarray, n: int, columns: Columns) -> None:
+def _checked_rows(raw: np.ndarray, n: int, columns: Columns) -> np.ndarray:
     require(raw.shape == (n, len(columns.names)) and raw.dtype == float, "the stored inputs")
     for values, column in zip(raw.T, columns.columns or (), strict=True):
-        if column.levels is None:
-            valid = np.isfinite(values) | (np.isnan(values) & column.gaps)
-        else:
-            valid = np.isin(values, np.arange(len(column.levels)))
-        require(valid.all(), f"the stored values of {column.name!r}")
+        levels = column.levels
+        valid = np.isfinite(values) if levels is None else np.isin(values, np.arange(len(levels)))
+        require(
+            (valid | (np.isnan(values) & column.gaps)).all(),
+            f"the stored values of {column.name!r}",
+        )
+    return raw
+
+
+def _unlisted(rows: Any, n: int, width: int) -> np.ndarray:
+    cells = np.array(rows, dtype=object).reshape(n, -1)
+    require(cells.shape[1] <= width and _are_levels(cells.flat), "the stored levels")
+    return cells
+
+
+def _are_levels(values: Any) -> bool:
+    return all(isinstance(value, str | int | float | None) for value in values)
+
+
+def _text(value: Any) -> str:
+    require(isinstance(value, str), "the names")
+    return value
+
+
+def _listed(cell: Any) -> Any:
+    return cell.tolist() if isinstance(cell, np.ndarray) else cell

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from bayesbandits.data.tables import plain
+from bayesbandits.data.cells import plain
 from bayesbandits.models.binding import Custom
 
 _PACKAGES = ("bayesbandits.policies.", "bayesbandits.inference.", "bayesbandits.models.")

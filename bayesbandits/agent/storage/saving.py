@@ -1,87 +1,104 @@
 """An agent's whole state as one file's header and arrays, and back."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+from bayesbandits.agent.keeper import Keeper
+from bayesbandits.agent.ledger.ids import KeyStates
 from bayesbandits.agent.runtime import snapshot
 from bayesbandits.agent.settings import Settings
-from bayesbandits.agent.state import Clock, State
-from bayesbandits.agent.storage import container, recipes
-from bayesbandits.agent.storage.container import FileError, StrPath
-from bayesbandits.agent.storage.packing import (
-    Arrays,
-    pack_encoder,
-    pack_ledger,
-    require,
-    unpack_encoder,
-    unpack_ledger,
-)
+from bayesbandits.agent.state import COUNTS, AgentState, Clock
+from bayesbandits.agent.storage import container, packing, recipes
+from bayesbandits.agent.storage.container import FileError, PathOrFile
+from bayesbandits.agent.storage.migration import upgraded
+from bayesbandits.agent.storage.packing import Arrays, require
 from bayesbandits.agent.storage.recipes import MissingPartError
 from bayesbandits.data.actions import Actions, as_labels
 from bayesbandits.models.binding import ModelError
 from bayesbandits.policies.base import check_policy
 
+BOUNDS = ("max_pending", "max_log", "max_megabytes", "max_ids", "max_categories")
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
-def pack(state: State, lock: Any = None) -> tuple[dict[str, Any], Arrays]:
-    """A copy of everything, which later calls on the agent leave alone. It changes nothing.
-
-    The `lock` is held only briefly: the decisions, which are the slow part, are packed after it.
-    """
-    with lock or nullcontext():
-        held, (meta, groups) = state.ledger.held(), _pack_rest(state)
-    meta["ledger"], groups["ledger"] = pack_ledger(held, state.actions is not None)
-    return meta, {f"{g}/{name}": a for g, arrays in groups.items() for name, a in arrays.items()}
-
-
-def _pack_rest(state: State) -> tuple[dict[str, Any], dict[str, Arrays]]:
-    actions, engine = state.actions, state.engine
-    engine_meta, engine_arrays = (None, {}) if engine is None else snapshot.export(engine)
+def pack(keeper: Keeper) -> tuple[dict[str, Any], Arrays]:
+    """A copy of everything, which later calls on the agent leave alone. It changes nothing."""
+    with keeper.lock:
+        state = keeper.copy()
+        actions, engine = state.actions, state.engine
+        engine_meta, engine_arrays = (None, {}) if engine is None else snapshot.export(engine)
+    ledger_meta, ledger_arrays = packing.pack_ledger(state.ledger, actions is not None)
     meta = {
+        "version": container.VERSION,
         "policy": recipes.describe(state.policy),
         "seed": state.seed,
         "settings": asdict(state.settings),
         "own_clock": state.clock is not None,
-        "hears_rewards": state.hears_rewards,
+        **{
+            name: getattr(state, name)
+            for name in ("hears_rewards", "warned", "revised", "reward_range", "counts")
+        },
         "actions": actions and {"labels": actions.labels, "retired": sorted(actions.retired)},
-        "encoder": pack_encoder(state.encoder),
+        "encoder": packing.pack_encoder(state.encoder),
         "sites": engine and snapshot.sites(engine),
         "engine": engine_meta,
+        "ledger": ledger_meta,
     }
     groups = {
         "engine": engine_arrays,
-        "ids": state.ledger.memory.export(),
-        "rows": state.fingerprints.export(),
+        "ledger": ledger_arrays,
+        "ids": state.ledger.forgotten._asdict(),
+        "fitted": state.fitted._asdict(),
+        "rows": state.fingerprints._asdict(),
     }
-    return meta, groups
+    return meta, {f"{g}/{name}": a for g, arrays in groups.items() for name, a in arrays.items()}
 
 
-def load(path: StrPath, given: Mapping[str, Any], clock: Clock | None, max_bytes: int) -> State:
+def load(
+    path: PathOrFile,
+    given: Mapping[str, Any],
+    clock: Clock | None,
+    max_bytes: int,
+    bounds: Mapping[str, Any],
+) -> AgentState:
     """The state in a file. `given` holds the user's own parts of the policy."""
     if "policy" in given:
         check_policy("policy", given["policy"])
+    if unknown := bounds.keys() - BOUNDS:
+        raise TypeError(f"load has no argument {unknown.pop()}=. It can change {list(BOUNDS)}.")
+    Settings(**bounds)
     meta, arrays = container.read(path, max_bytes)
     try:
-        return unpack(meta, arrays, given, clock)
+        return unpack(meta, arrays, given, clock, **bounds)
     except (MissingPartError, ModelError):
         raise
     except _MALFORMED as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise FileError(f"{path} does not hold an agent that can be loaded: {reason}.") from error
+        raise FileError(
+            f"{container.name_of(path)} does not hold an agent that can be loaded: {reason}."
+        ) from error
 
 
 def unpack(
-    meta: Mapping[str, Any], arrays: Arrays, given: Mapping[str, Any], clock: Clock | None
-) -> State:
-    """The inverse of `pack`."""
+    meta: Mapping[str, Any],
+    arrays: Arrays,
+    given: Mapping[str, Any],
+    clock: Clock | None,
+    **bounds: Any,
+) -> AgentState:
+    """The inverse of `pack`, for any version."""
+    meta, arrays = upgraded(meta, arrays)
 
     def group(name: str) -> Arrays:
         return {k.partition("/")[2]: a for k, a in arrays.items() if k.startswith(f"{name}/")}
 
-    settings, actions = Settings(**meta["settings"]), None
+    def keys(name: str) -> KeyStates:
+        found = KeyStates(arrays[f"{name}/young"], arrays[f"{name}/old"])
+        require(all(a.dtype == "u8" and a.ndim == 1 for a in found), "the remembered ids")
+        return found
+
+    settings, actions = replace(Settings(**meta["settings"]), **bounds), None
     if meta["own_clock"] and clock is None and settings.reward_window is not None:
         raise MissingPartError(
             "This agent times its reward windows by your own clock, and on another they could "
@@ -94,12 +111,17 @@ def unpack(
         )
         require(set(retired) < set(range(len(labels))), "the retired actions")
         actions = Actions(labels, frozenset(map(int, retired)))
-    state = State(recipes.build(meta["policy"], given), actions, meta["seed"], settings, clock)
-    state.hears_rewards = bool(meta["hears_rewards"])
-    state.encoder = unpack_encoder(meta["encoder"], settings)
-    unpack_ledger(meta["ledger"], group("ledger"), state.ledger, state.encoder, actions)
-    state.ledger.memory.restore(**group("ids"))
-    state.fingerprints.restore(**group("rows"))
+    state = AgentState(recipes.build(meta["policy"], given), actions, meta["seed"], settings, clock)
+    state.hears_rewards, state.warned = bool(meta["hears_rewards"]), bool(meta["warned"])
+    state.counts, state.revised = (
+        {name: int(meta["counts"][name]) for name in COUNTS},
+        int(meta["revised"]),
+    )
+    seen = meta["reward_range"]
+    state.reward_range = None if seen is None else (float(seen[0]), float(seen[1]))
+    state.encoder = packing.unpack_encoder(meta["encoder"], settings)
+    packing.unpack_ledger(meta["ledger"], group("ledger"), state.ledger, state.encoder, actions)
+    state.ledger.forgotten, state.fitted, state.fingerprints = map(keys, ("ids", "fitted", "rows"))
     require((meta["engine"] is None) == (meta["encoder"] is None), "the models")
     if meta["engine"] is not None:
         state.engine = state.engine_for(state.encoder)

@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 
 from bayesbandits.agent.settings import Settings
-from bayesbandits.data.logs import no_items
 
 ROWS = [
     {"age": 30, "plan": "pro", "member": True},
@@ -25,7 +24,7 @@ def encode(data, encoder=None, **settings):
     """The features in use, by name, and the encoder that has seen them."""
     encoder = encoder or Settings(**settings).encoder()
     raw, columns, _ = encoder.context.read(data, "context")
-    encoder = encoder.updated(columns, no_items(encoder))
+    encoder = encoder.updated(columns)
     x = encoder.features(raw)
     assert not x[:, ~np.array(encoder.in_use, dtype=bool)].any()
     named = zip(encoder.names, x.T.tolist(), encoder.in_use, strict=True)
@@ -179,7 +178,7 @@ def test_text_that_looks_like_a_number_is_refused_with_its_cell(text):
         ({**ROWS[0], "plan": 3}, "number 3 in a column of text"),
         ({**ROWS[0], "town": "x"}, r"not set up with: \['town'\]"),
         ({"Age": 1, "plan": "pro", "member": True}, "It has 'Age': names must match"),
-        (np.ones(2), "has 2 columns, but this agent was set up with 3"),
+        (np.ones(2), "has 2 columns, but was set up with 3"),
         (np.ones((1, 3)), r"must be one row .* shape \(1, 3\)"),
         (pd.DataFrame(ROWS), "must be one row"),
         (3.0, "must be one row"),
@@ -205,7 +204,7 @@ def test_the_array_fast_path_lets_nothing_bad_through(value):
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), {}, "two columns called 'a'"),
         ({"day": ["1/2/2024"]}, {}, "row 0, holds the date"),
         ([[1, 2], [3]], {}, "rows have one length"),
-        ([{"a": 1}, {"b": 1}], {}, "row 1 must have the same keys"),
+        ([{"a": 1}, {"b": 1}], {}, "column 'a', row 1, is missing"),
         ({"a": [1]}, {"categorical": ["b"]}, r"categorical names \['b'\]"),
     ],
 )

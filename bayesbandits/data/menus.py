@@ -1,23 +1,73 @@
-"""The candidates of logged decisions: a long table, a row for each candidate of each decision."""
+"""What decisions had to choose from: one menu each, or many as a long table of candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesbandits.agent.entry import Entry, Outside
-from bayesbandits.agent.settings import as_names
 from bayesbandits.data.actions import Label, marker_of
-from bayesbandits.data.columns import Columns, read_numbers
+from bayesbandits.data.cells import as_parsed, as_text, unpadded
+from bayesbandits.data.columns import Columns
 from bayesbandits.data.messages import shown
-from bayesbandits.data.tables import Table, as_table, as_text, map_distinct, read_ids
+from bayesbandits.data.tables import (
+    Table,
+    as_names,
+    as_table,
+    map_distinct,
+    objects,
+    read_ids,
+    read_numbers,
+)
 
 RESERVED = ("id", "decision_id", "candidate", "allowed")
 
 
+class Menu(NamedTuple):
+    """The K actions or candidates of one decision. Decisions that have the same share one.
+
+    Attributes:
+        labels: Their labels; a range stands for row numbers.
+        allowed: (K,), the mask that the action was chosen under.
+        items: The candidates as read, (K, q); None with named actions.
+        unlisted: What `Columns.unlisted` gave for them.
+        has_outside: Whether the last row is a replacement from outside the candidates.
+    """
+
+    labels: Sequence[Label]
+    allowed: np.ndarray
+    items: np.ndarray | None = None
+    unlisted: np.ndarray | None = None
+    has_outside: bool = False
+
+    def size(self) -> int:
+        """Roughly the bytes that it holds."""
+        if self.items is None:
+            return len(self.allowed)
+        each = 1 if type(self.labels) is range else 65
+        return (
+            350 + self.items.nbytes * (1 if self.unlisted is None else 4) + each * len(self.items)
+        )
+
+    def under(self, masks: np.ndarray) -> np.ndarray:
+        """This menu under each of some masks (n, K), as n objects of which equal ones are one."""
+        bits = np.packbits(masks, axis=1)
+        _, first, which = np.unique(bits.view(f"V{bits.shape[1]}").ravel(), True, True)
+        return objects([self._replace(allowed=masks[i].copy()) for i in first])[which]
+
+    def with_outside(self, label: Label, item: np.ndarray) -> "Menu":
+        """This menu and a row that was not allowed: a replacement from outside it."""
+        assert self.items is not None
+        unlisted = self.unlisted
+        if unlisted is not None:
+            unlisted = np.vstack([unlisted, np.full(len(item), None)])
+        items, allowed = np.vstack([self.items, item]), np.append(self.allowed, False)
+        return Menu([*self.labels, label], allowed, items, unlisted, True)
+
+
 @dataclass(frozen=True, eq=False)
-class Offers:
+class Menus:
     """The m candidates of n decisions; those of decision i are rows starts[i]:starts[i + 1].
 
     Attributes:
@@ -32,55 +82,70 @@ class Offers:
     allowed: np.ndarray
     starts: np.ndarray
 
-    def take(self, decisions: np.ndarray) -> "Offers":
+    @classmethod
+    def of(cls, menus: Sequence[Any]) -> "Menus":
+        """The candidates of some menus, end to end."""
+        return cls(
+            np.concatenate([menu.items for menu in menus]),
+            objects(list(chain.from_iterable(menu.labels for menu in menus))),
+            np.concatenate([menu.allowed for menu in menus]),
+            np.cumsum([0, *(len(menu.allowed) for menu in menus)]),
+        )
+
+    @property
+    def most(self) -> int:
+        """The most candidates that any decision has."""
+        return int(np.diff(self.starts).max(initial=1))
+
+    def menu(self, decision: int) -> Menu:
+        """A copy of the candidates of one decision."""
+        rows = slice(self.starts[decision], self.starts[decision + 1])
+        return Menu(self.labels[rows].tolist(), self.allowed[rows].copy(), self.items[rows].copy())
+
+    def take(self, decisions: Any) -> "Menus":
         """The candidates of some of the decisions."""
-        rows, starts = _spans(self.starts[decisions], np.diff(self.starts)[decisions])
-        return Offers(self.items[rows], self.labels[rows], self.allowed[rows], starts)
+        rows, starts = _spans(
+            firsts := self.starts[:-1][decisions], self.starts[1:][decisions] - firsts
+        )
+        return Menus(self.items[rows], self.labels[rows], self.allowed[rows], starts)
 
 
 class Candidates:
-    """A cell of `Agent.log`: the candidates of one decision."""
+    """A cell of `Agent.log`: the candidates of one decision, and the columns that decode them."""
 
-    __slots__ = ("columns", "entry", "outside")
+    __slots__ = ("columns", "menu")
 
-    def __init__(self, entry: Entry, outside: Outside | None, columns: Columns) -> None:
-        self.entry, self.outside, self.columns = entry, outside, columns
-
-    def rows(self) -> tuple[np.ndarray, Sequence[Label], np.ndarray]:
-        """The items as read, their labels and the allowed mask, with any outside replacement."""
-        entry = self.entry
-        assert entry.items is not None
-        if self.outside is None:
-            return entry.items, entry.labels, entry.allowed
-        items = np.vstack([entry.items, np.frombuffer(self.outside.item)])
-        return items, [*entry.labels, self.outside.label], np.append(entry.allowed, False)
+    def __init__(self, menu: Menu, columns: Columns) -> None:
+        self.menu, self.columns = menu, columns
 
     def __repr__(self) -> str:
-        return f"<{len(self.entry.labels)} candidates>"
+        return f"<{len(self.menu.labels) - self.menu.has_outside} candidates>"
 
 
 def long_table(cells: Sequence[Candidates], ids: Sequence[str]) -> dict[str, np.ndarray]:
     """The columns id, candidate, allowed and the item columns, for some decisions."""
     if not cells:
         return {name: np.empty(0, dtype=object) for name in ("id", "candidate", "allowed")}
-    items, labels, allowed = zip(*(cell.rows() for cell in cells), strict=True)
+    menus, parts, first = Menus.of([cell.menu for cell in cells]), [], 0
     # Logs of several agents may have been joined, and each agent has its own category codes.
-    edges = [i for i in range(len(cells)) if i == 0 or cells[i].columns is not cells[i - 1].columns]
-    parts = [
-        cells[start].columns.decode(np.concatenate(items[start:end]))
-        for start, end in zip(edges, [*edges[1:], len(cells)], strict=True)
-    ]
+    for _, group in groupby(cells, lambda c: (id(c.columns), c.menu.unlisted is None)):
+        alike = list(group)
+        items = menus.items[menus.starts[first] : menus.starts[first := first + len(alike)]]
+        unlisted: Any = [cell.menu.unlisted for cell in alike]
+        parts.append(
+            alike[0].columns.decode(items, None if unlisted[0] is None else np.vstack(unlisted))
+        )
     if any(part.keys() != parts[0].keys() for part in parts):
         raise ValueError("log joins decisions whose candidates have different columns.")
     return {
-        "id": np.repeat(np.array(ids, dtype=object), [len(mask) for mask in allowed]),
-        "candidate": np.array([label for group in labels for label in group], dtype=object),
-        "allowed": np.concatenate(allowed),
+        "id": np.repeat(objects(ids), np.diff(menus.starts)),
+        "candidate": menus.labels,
+        "allowed": menus.allowed,
         **{_table_name(name): np.concatenate([part[name] for part in parts]) for name in parts[0]},
     }
 
 
-def read_offers(
+def read_menus(
     log: Table,
     known: Columns,
     ids: list[str] | None,
@@ -90,11 +155,11 @@ def read_offers(
     candidates: Any,
     candidate: str,
     features: Sequence[str] | None,
-) -> tuple[Offers, Columns, np.ndarray, np.ndarray]:
+) -> tuple[Menus, Columns, np.ndarray, np.ndarray]:
     """Join a log to its candidates.
 
     Returns:
-        The offers, the item columns, and the positions proposed and taken within each decision.
+        The menus, the item columns, and the positions proposed and taken within each decision.
     """
     if candidates is None:
         id, ids = "id", list(map(str, range(log.n_rows)))
@@ -117,18 +182,23 @@ def read_offers(
     allowed = np.ones(len(owner), dtype=bool)
     if "allowed" in table.sources and "allowed" not in names.values():
         allowed = read_numbers(table, "allowed") != 0
-    codes: dict[str, int] = {}
+    codes: dict[Any, int] = {}
+    # If a file's reader made numbers of one side's labels, "001" on the other side is 1 too.
+    sides = table[candidate] if candidate in table.sources else owner, log[proposed], log[taken]
+    key = as_parsed if any(side.dtype.kind in "fiu" for side in sides) else str
 
     def code(label: Any) -> int:
         marker = marker_of(label)
-        return codes.setdefault(as_text(label).strip(), len(codes)) if marker is None else marker
+        return (
+            codes.setdefault(key(as_text(label).strip()), len(codes)) if marker is None else marker
+        )
 
     offered = map_distinct(labels, code, lambda row: table.where(candidate, row), int)
     chosen, outcome = (
         _locate(log, name, code, offered, owner, starts, markers)
         for name, markers in [(proposed, False), (taken, True)]
     )
-    return Offers(items, labels, allowed, starts), columns, chosen, outcome
+    return Menus(items, labels, allowed, starts), columns, chosen, outcome
 
 
 def _cells(log: Table) -> list[Candidates]:
@@ -161,8 +231,8 @@ def _item_names(table: Table, known: Columns, given: Any, roles: tuple[str, ...]
 def _join(ids: list[str], owners: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the long table for each id in turn, and where each id's rows start."""
     group: dict[str, int] = {}
-    wanted = np.fromiter((group.setdefault(id, len(group)) for id in ids), dtype=int)
-    found = np.fromiter((group.get(id, len(group)) for id in owners), dtype=int)
+    wanted = np.fromiter((group.setdefault(id, len(group)) for id in map(unpadded, ids)), dtype=int)
+    found = np.fromiter((group.get(id, len(group)) for id in map(unpadded, owners)), dtype=int)
     sizes = np.bincount(found, minlength=len(group) + 1)
     rows, starts = _spans((np.cumsum(sizes) - sizes)[wanted], sizes[wanted])
     return np.argsort(found, kind="stable")[rows], starts
@@ -177,14 +247,14 @@ def _spans(firsts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _locate(
     log: Table,
     name: str,
-    code: Any,
+    code: Callable[[Any], int],
     offered: np.ndarray,
     owner: np.ndarray,
     starts: np.ndarray,
     markers: bool,
 ) -> np.ndarray:
     """Where the label in column `name` stands among its decision's candidates."""
-    wanted = map_distinct(log[name], code, lambda row: log.where(name, row), int)
+    wanted = log.map(name, code, int)
     hits = np.flatnonzero((offered == wanted[owner]) & (offered >= 0))
     matches = np.bincount(owner[hits], minlength=log.n_rows)
     if (wrong := (matches != 1) & ((wanted >= 0) | (not markers))).any():

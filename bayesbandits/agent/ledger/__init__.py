@@ -1,0 +1,1 @@
+"""The decisions that an agent knows of, and the rules for their feedback."""

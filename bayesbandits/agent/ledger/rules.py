@@ -1,0 +1,144 @@
+"""The rules of feedback, as pure functions.
+
+Each is written once, without branches, and takes either one decision's Python numbers with
+`ops=ONE` or many decisions' arrays with `ops=MANY`. So a single report, a batch and a log cannot
+come to differ, and a single report pays nothing for NumPy.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesbandits.data.actions import IS_UNKNOWN, NOT_GIVEN, WAS_BLOCKED
+
+# A window that closes without a reward leaves a decision EXPIRED, and a report that proves to
+# have been in time revives it. DROPPED is final: taking only its purchases would bias the rest.
+PENDING, LEARNED, EXPIRED, DROPPED = range(4)
+STATUS_NAMES = ("pending", "learned", "expired", "expired")
+NOTHING, COMPLIANCE, REWARD = range(3)  # how much of a decision the models have been taught
+ASSUMED_TAKEN, ASSUMED_REWARD = 1, 2
+TAKEN_DIFFERS, REWARD_DIFFERS, TAKEN_NOT_GIVEN = 1, 2, 3  # why a report is refused
+
+
+class Ops(NamedTuple):
+    """What the rules need beyond operators. `map` applies a function of single values."""
+
+    where: Callable[..., Any]
+    count: Callable[[Any], Any]
+    map: Callable[..., Any]
+
+
+ONE = Ops(lambda test, yes, no: yes if test else no, int, lambda rule, *values: rule(*values))
+MANY = Ops(
+    np.where,
+    lambda mask: int(np.count_nonzero(mask)),
+    lambda rule, *columns: np.frompyfunc(rule, len(columns), 1)(*columns),
+)
+
+
+class Feedback(NamedTuple):
+    """All that is known of a decision's outcome, and how much of it has been learned.
+
+    Attributes:
+        taken: An action's position, WAS_BLOCKED, IS_UNKNOWN or NOT_GIVEN.
+        reward: NaN until there is one; the sum so far inside a window.
+        reward_time: When the first reward happened; NaN if nothing says so.
+        assumed: Which of the first two were filled in when the window closed, as bits.
+    """
+
+    taken: Any = NOT_GIVEN
+    reward: Any = math.nan
+    reward_time: Any = math.nan
+    learned: Any = NOTHING
+    status: Any = PENDING
+    assumed: Any = 0
+
+
+def merged(
+    old: Feedback, action: Any, report: tuple[Any, Any, Any], adds_up: bool, assume: bool, ops: Ops
+) -> tuple[Feedback, Any, Any]:
+    """The feedback after a report (taken, reward, time).
+
+    Args:
+        action: The position proposed.
+        adds_up: Whether rewards add up in a window, and wait for it to close.
+        assume: Whether a reward without `taken` means that the proposal was followed.
+
+    Returns:
+        The feedback, whether the report adds to it, and why it must be refused, or 0.
+    """
+    where, (given, paid, time) = ops.where, report
+    had, has, was_known = old.reward == old.reward, paid == paid, old.taken >= WAS_BLOCKED
+    taken = where(was_known | (given == NOT_GIVEN), old.taken, given)
+    fault = TAKEN_DIFFERS * (was_known & (given >= WAS_BLOCKED) & (given != old.taken))
+    if not assume:
+        fault = where(has & (taken == NOT_GIVEN), TAKEN_NOT_GIVEN, fault)
+    if adds_up:
+        reward = where(had, old.reward + where(has, paid, 0.0), paid)
+        gains, reached = has & (reward != old.reward), COMPLIANCE
+    else:
+        fault = where(differ(old.reward, paid) & (fault == 0), REWARD_DIFFERS, fault)
+        taken = where(has & (taken == NOT_GIVEN), action, taken)
+        reward, gains, reached = where(had, old.reward, paid), has > had, COMPLIANCE + (had | has)
+    learned = where((taken >= WAS_BLOCKED) & (reached > old.learned), reached, old.learned)
+    status = where(learned == REWARD, LEARNED, old.status)
+    time = where(had | (has == 0), old.reward_time, time)
+    return Feedback(taken, reward, time, learned, status), gains | (taken != old.taken), fault
+
+
+def closed(old: Feedback, action: Any, default: float | None, ops: Ops) -> Feedback:
+    """The feedback of a decision whose reward window has closed.
+
+    A decision that nobody reported on counts as followed, if it has a reward or a default one.
+    Dropping it would keep the purchases, which come with `taken`, and lose the non-purchases.
+    """
+    where, lacks = ops.where, old.reward != old.reward
+    learns = ((lacks == 0) | (default is not None)) & (old.taken != IS_UNKNOWN)
+    fills_taken, fills_reward = learns & (old.taken == NOT_GIVEN), learns & lacks
+    return Feedback(
+        where(fills_taken, action, old.taken),
+        where(fills_reward, default or 0.0, old.reward),
+        old.reward_time,
+        where(learns, REWARD, old.learned),
+        where(learns, LEARNED, EXPIRED),
+        ASSUMED_TAKEN * fills_taken + ASSUMED_REWARD * fills_reward,
+    )
+
+
+def reopened(old: Feedback, ops: Ops) -> Feedback:
+    """The inverse of `closed`. It leaves a pending decision as it is."""
+    where, filled_taken = ops.where, old.assumed & ASSUMED_TAKEN > 0
+    return Feedback(
+        where(filled_taken, NOT_GIVEN, old.taken),
+        where(old.assumed & ASSUMED_REWARD > 0, math.nan, old.reward),
+        old.reward_time,
+        where(filled_taken, NOTHING, where(old.learned == REWARD, COMPLIANCE, old.learned)),
+        0 * old.status,
+        0 * old.assumed,
+    )
+
+
+def lessons(old: Feedback, new: Feedback) -> tuple[Any, Any, Any]:
+    """Whether a change teaches compliance; teaches a reward; or gives a reward up as missing."""
+    return (
+        (old.learned == NOTHING) & (new.learned != NOTHING),
+        (old.learned != REWARD) & (new.learned == REWARD),
+        (old.status == PENDING) & (new.status >= EXPIRED) & (new.learned != NOTHING),
+    )
+
+
+def differ(first: Any, second: Any) -> Any:
+    """Whether two rewards differ by more than a trip through a text file. NaN differs from none."""
+    return abs(first - second) > 1e-9 * abs(first)
+
+
+def dropped(old: Feedback) -> Feedback:
+    """The feedback of a pending decision that is given up on."""
+    return old._replace(status=old.status + DROPPED)
+
+
+def some[T: tuple[Any, ...]](columns: T, at: Any) -> T:
+    """Some of the rows of a named tuple of arrays, in which a single value stands for all."""
+    return type(columns)(*(one[at] if isinstance(one, np.ndarray) else one for one in columns))

@@ -1,0 +1,338 @@
+"""The columnar store of decisions: pending, then logged, then only remembered by id.
+
+Wherever a method takes `rows`, that is one int or an array of distinct ones.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesbandits.agent.ledger import ids
+from bayesbandits.agent.ledger.ids import KeyStates
+from bayesbandits.agent.ledger.rules import LEARNED, NOTHING, PENDING, Feedback
+from bayesbandits.agent.settings import Settings
+from bayesbandits.data.cells import unpadded
+
+
+class Proposal(NamedTuple):
+    """The numbers of a decision that never change.
+
+    Attributes:
+        action: The position proposed.
+        size: The bytes that the decision counts as.
+        stream, check: With its serial, the parts of an id that the agent issued.
+        order: How many decisions had been made or fitted before its call.
+        weight: How many decisions it stands for.
+        slate, slot: For one of `decide_top`'s, a number that they share, and its place; else −1.
+    """
+
+    time: Any
+    action: Any
+    propensity: Any
+    size: Any
+    stream: Any = 0
+    check: Any = 0
+    order: Any = 0
+    weight: Any = 1.0
+    slate: Any = -1
+    slot: Any = -1
+
+
+def _record(kind: Any, formats: str) -> np.dtype:
+    return np.dtype(list(zip(kind._fields, formats.split(), strict=True)))
+
+
+PROPOSAL = _record(Proposal, "f8 i4 f8 i8 i8 u4 i8 f8 i8 i4")
+FEEDBACK = _record(Feedback, "i4 f8 f8 i1 i1 i1")
+NUMBERS = {
+    "serials": int,
+    "proposals": PROPOSAL,
+    "feedback": FEEDBACK,
+    "places": int,
+    "offsets": int,
+}
+OBJECTS = ("ids", "menus", "unlisted", "reasons", "events")
+COLUMNS = (*NUMBERS, "contexts", *OBJECTS)
+ROW_BYTES = 8 * (3 + len(OBJECTS)) + PROPOSAL.itemsize + FEEDBACK.itemsize
+ID_BYTES = 150  # of a user's own id and its entry in the index
+LEAST_ROOM = 4096
+NO_FEEDBACK = Feedback()
+
+
+class Ledger:
+    """A row for each decision, in the order in which they became known.
+
+    A call works on a `draft`, which shares the columns. It appends past the original's `count`,
+    and notes in `undo` every cell that it overwrites. All else is replaced, never changed.
+
+    Attributes:
+        serials: Each decision's number, ascending.
+        contexts: (rows, p), as read; `unlisted` holds what `Columns.unlisted` gave for the row.
+        ids: A user's own id, or None for an issued one.
+        events: The (name, reward) pairs inside a window, or None.
+        places, offsets: For a finished decision, how many and how many bytes finished before it.
+        by_id: The serial of each of the users' ids. It may also hold ones that were undone.
+        forgotten: The decisions that have left the log.
+        delays: The sum, and the sum of squares, of the decisions made until each reward came.
+        token: Tells the decisions that this very object and its drafts issued.
+    """
+
+    serials: np.ndarray
+    proposals: np.ndarray
+    feedback: np.ndarray
+    places: np.ndarray
+    offsets: np.ndarray
+    ids: np.ndarray
+    menus: np.ndarray
+    unlisted: np.ndarray
+    reasons: np.ndarray
+    events: np.ndarray
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.stream, self.token = settings, ids.new_stream(), object()
+        for name in COLUMNS:
+            setattr(self, name, np.empty(0, NUMBERS.get(name, object)))
+        self.contexts = np.empty((0, 0))
+        self.count = self.serial = 0
+        self.pending = self.pending_bytes = self.finished = self.finished_bytes = 0
+        self.by_id: dict[str, int] = {}
+        self.forgotten, self.delays = KeyStates(), (0.0, 0.0)
+        self.undo: list[tuple[str, np.ndarray, Any, Any]] = []
+        # The earliest pending decisions in order of time, and the least time among the others.
+        self._earliest: tuple[np.ndarray, np.ndarray] = np.empty(0), np.empty(0, int)
+        self._others_from = -math.inf
+
+    def draft(self) -> "Ledger":
+        """A ledger to change in this one's place."""
+        draft = object.__new__(Ledger)
+        draft.__dict__ = self.__dict__.copy()
+        return draft
+
+    def roll_back(self) -> None:
+        """Restore the cells that an abandoned draft overwrote."""
+        for _, column, rows, values in reversed(self.undo):
+            column[rows] = values
+        self.undo.clear()
+
+    def copy(self) -> "Ledger":
+        """The pending and logged decisions, without what an open draft wrote, and with no index."""
+        copy = self.draft()
+        for name, column, rows, values in reversed(self.undo):
+            if column is getattr(self, name):
+                if getattr(copy, name) is column:
+                    setattr(copy, name, column.copy())
+                getattr(copy, name)[rows] = values
+        copy.by_id, copy.undo = {}, []
+        copy.compact(0, 0)
+        return copy
+
+    def append(
+        self, proposal: Proposal, context: np.ndarray, menu: Any, id: Any, unlisted: Any
+    ) -> Any:
+        """Wait for feedback on one decision, or with arrays on many. Returns their rows."""
+        n = 1 if context.ndim == 1 else len(context)
+        if self.count + n > len(self.serials) or context.shape[-1] != self.contexts.shape[1]:
+            self.compact(n, context.shape[-1])
+        rows: Any = self.count
+        if context.ndim == 1:
+            self.serials[rows], self.proposals[rows] = self.serial, proposal
+            self.feedback[rows] = NO_FEEDBACK
+            size, time = proposal.size, proposal.time
+            if id is not None:
+                self.by_id[unpadded(id)] = self.serial
+        else:
+            rows, serials = slice(rows, rows + n), range(self.serial, self.serial + n)
+            self.serials[rows] = np.arange(serials.start, serials.stop)
+            _fill(self.proposals[rows], proposal)
+            _fill(self.feedback[rows], NO_FEEDBACK)
+            size, time = int(self.proposals["size"][rows].sum()), float(np.min(proposal.time))
+            if id is not None:
+                self.by_id.update(zip(map(unpadded, id), serials, strict=True))
+        self.contexts[rows], self.menus[rows] = context, menu
+        self.ids[rows], self.unlisted[rows] = id, unlisted
+        self.count += n
+        self.serial += n
+        self.pending += n
+        self.pending_bytes += size
+        if time < self._others_from:
+            self._others_from = time
+        return rows if context.ndim == 1 else np.arange(rows.start, rows.stop)
+
+    def read(self, rows: Any) -> tuple[Proposal, Feedback]:
+        """The numbers of some decisions."""
+        if type(rows) is int:
+            new = tuple.__new__
+            return new(Proposal, self.proposals.item(rows)), new(Feedback, self.feedback.item(rows))
+        proposals, feedback = self.proposals.take(rows), self.feedback.take(rows)
+        return (
+            Proposal(*(proposals[name] for name in Proposal._fields)),
+            Feedback(*(feedback[name] for name in Feedback._fields)),
+        )
+
+    def write(self, name: str, rows: Any, values: Any) -> None:
+        """Overwrite cells of one column."""
+        column = getattr(self, name)
+        self.undo.append(
+            (name, column, rows, column.item(rows) if type(rows) is int else column[rows])
+        )
+        column[rows] = values
+
+    def revise(self, rows: Any, size: Any, old: Feedback, new: Feedback) -> None:
+        """Record new feedback, and move the decisions that it finishes to the log."""
+        ends = (old.status == PENDING) & (new.status != PENDING)
+        if type(rows) is int:
+            self.undo.append(("feedback", self.feedback, rows, old))
+            self.feedback[rows] = new
+            if not ends:
+                return
+            self.places[rows], self.offsets[rows], count = self.finished, self.finished_bytes, 1
+        else:
+            self.write("feedback", rows, _fill(np.empty(len(rows), FEEDBACK), new))
+            rows, sizes = rows[ends], size[ends]
+            count, size = len(rows), int(sizes.sum())
+            self.places[rows] = self.finished + np.arange(count)
+            self.offsets[rows] = self.finished_bytes + sizes.cumsum() - sizes
+        self.pending -= count
+        self.finished += count
+        self.pending_bytes -= size
+        self.finished_bytes += size
+
+    def row_of(self, serial: int) -> int | None:
+        """The row of a decision. One that has left the log may keep its row for a while."""
+        row = self.count - self.serial + serial  # right unless a later row has gone
+        if not (0 <= row < self.count and self.serials.item(row) == serial):
+            row = int(self.serials[: self.count].searchsorted(serial))
+            if row == self.count or self.serials.item(row) != serial:
+                return None
+        return row
+
+    def rows_of(self, serials: np.ndarray) -> np.ndarray:
+        """`row_of` each, or −1."""
+        if not self.count:
+            return np.full(len(serials), -1)
+        rows = np.minimum(self.serials[: self.count].searchsorted(serials), self.count - 1)
+        return np.where(self.serials[rows] == serials, rows, -1)
+
+    def find(self, id: str) -> int | None:
+        """The row of the decision with an id."""
+        serial = self.by_id.get(bare := unpadded(id))
+        row = None if serial is None else self.row_of(serial)
+        if row is not None and (own := self.ids[row]) is not None and unpadded(own) == bare:
+            return row
+        parts = ids.parts_of(id)
+        if parts is None or (row := self.row_of(parts[1])) is None or self.ids[row] is not None:
+            return None
+        return row if self.proposals.item(row)[4:6] == parts[::2] else None
+
+    def find_all(self, wanted: Sequence[str]) -> np.ndarray:
+        """`find` each, or −1."""
+        if not self.count:
+            return np.full(len(wanted), -1)
+        return np.fromiter((-1 if (r := self.find(id)) is None else r for id in wanted), int)
+
+    def ids_of(self, rows: Any) -> list[str]:
+        """The ids of an array or a slice of rows."""
+        parts = self.proposals["stream"][rows], self.serials[rows], self.proposals["check"][rows]
+        each = zip(self.ids[rows].tolist(), *(part.tolist() for part in parts), strict=True)
+        return [own or ids.issued_id(*rest) for own, *rest in each]
+
+    def states(self, rows: np.ndarray) -> np.ndarray:
+        """How far some decisions have been learned, as `KeyStates` holds it."""
+        feedback = self.feedback.take(rows)
+        partly = np.where(feedback["learned"] == NOTHING, ids.EXPIRED, ids.EXPIRED_WITH_COMPLIANCE)
+        return np.where(feedback["status"] == LEARNED, ids.COMPLETE, partly)
+
+    def due(self, until: float, most: int) -> np.ndarray:
+        """Take up to `most` rows of pending decisions made by `until`. The caller closes them."""
+        times, serials = self._earliest
+        n = min(most, int(times.searchsorted(until, side="right")))
+        is_complete = self._others_from >= times[n - 1] if n == most else self._others_from > until
+        if not is_complete:
+            times, serials = self._find_earliest(most)
+            n = min(most, int(times.searchsorted(until, side="right")))
+        self._earliest = times[n:], serials[n:]
+        rows = self.serials[: self.count].searchsorted(serials[:n])
+        rows = np.minimum(rows, self.count - 1)
+        return rows[
+            (self.serials[rows] == serials[:n]) & (self.feedback["status"][rows] == PENDING)
+        ]
+
+    def has_due(self, until: float) -> bool:
+        """False only if no pending decision was made by `until`."""
+        times = self._earliest[0]
+        return self._others_from <= until or (len(times) > 0 and times.item(0) <= until)
+
+    def note_delays(self, total: float, squares: float) -> None:
+        """Add to `delays`."""
+        self.delays = self.delays[0] + total, self.delays[1] + squares
+
+    @property
+    def horizon(self) -> float:
+        """The number of later decisions past which a reward is not to be expected."""
+        total, squares = self.delays
+        return 1.5 * squares / total if total else 0.0
+
+    def excess(self) -> np.ndarray | None:
+        """Pending rows to give up, if there are too many: a few more than is needed, to save work.
+
+        Were the oldest to go, rewards that all come later than the bound would all be lost. So
+        only decisions past the `horizon` go by age. The rest are thinned evenly by their serials,
+        which no outcome can influence, and the same ones survive every round of thinning.
+        """
+        most, room = self.settings.max_pending, self.settings.max_megabytes * 1e6
+        if self.pending <= most and (self.pending_bytes <= room or self.pending == 1):
+            return None
+        keep = max(1, min(most, int(self.pending * room / self.pending_bytes)))
+        keep -= keep // 32
+        rows = np.flatnonzero(self.feedback["status"][: self.count] == PENDING)
+        age, rank = self.serial - self.serials[rows], self.serials[rows] * 0.6180339887498949 % 1
+        if self.settings.reward_window is None:
+            rank = np.where(age > self.horizon, age, rank)
+        return np.sort(rows[np.argpartition(rank, keep)[keep:]])
+
+    def is_held(self, rows: Any) -> Any:
+        """Whether each of some decisions is pending, or among the latest that finished."""
+        is_logged = self.places[rows] >= self.finished - self.settings.max_log
+        is_logged &= self.offsets[rows] >= self.finished_bytes - self.settings.max_megabytes * 1e6
+        return (self.feedback["status"][rows] == PENDING) | is_logged
+
+    def _find_earliest(self, least: int) -> tuple[np.ndarray, np.ndarray]:
+        """Sort out enough of the earliest pending decisions to pay for reading them all."""
+        rows = np.flatnonzero(self.feedback["status"][: self.count] == PENDING)
+        times, n = self.proposals["time"][rows], max(least, LEAST_ROOM, len(rows) // 8)
+        order = np.argsort(times, kind="stable")
+        self._others_from = float(times[order[n]]) if n < len(rows) else math.inf
+        return times[order[:n]], self.serials[rows[order[:n]]]
+
+    def compact(self, room: int, width: int) -> None:
+        """Move the rows that are held to new columns with `room` for more; forget the rest."""
+        is_held = self.is_held(slice(self.count))
+        kept, gone = np.flatnonzero(is_held), np.flatnonzero(~is_held)
+        parts = self.proposals["stream"][gone], self.serials[gone], self.proposals["check"][gone]
+        keys = ids.issued_key(*(part.astype(np.uint64) for part in parts))
+        if (is_own := self.ids[gone].astype(bool)).any():
+            own = self.ids[gone[is_own]].tolist()
+            keys[is_own], self.by_id = ids.keys_of(own), self.by_id.copy()
+            for id in own:
+                self.by_id.pop(unpadded(id), None)
+        self.forgotten = self.forgotten.adding(keys, self.states(gone), self.settings.max_ids)
+        capacity = len(kept) + (room and room + max(LEAST_ROOM, (len(kept) + room) // 4))
+        for name in COLUMNS:
+            old = getattr(self, name)
+            if name == "contexts" and width > old.shape[1]:
+                old = np.pad(
+                    old[: self.count], [(0, 0), (0, width - old.shape[1])], constant_values=np.nan
+                )
+            new = np.empty((capacity, *old.shape[1:]), old.dtype)
+            if len(kept):
+                old.take(kept, axis=0, out=new[: len(kept)], mode="clip")
+            setattr(self, name, new)
+        self.count = len(kept)
+
+
+def _fill(records: np.ndarray, values: Any) -> np.ndarray:
+    for name, value in zip(values._fields, values, strict=True):
+        records[name] = value
+    return records

@@ -10,6 +10,9 @@ from bayesbandits.diagnostics.conformance import check
 from bayesbandits.diagnostics.diagnosis import diagnose
 from bayesbandits.diagnostics.sbc.calibrate import calibrate
 from bayesbandits.envs.base import Env
+from bayesbandits.evaluation.auditing.audit import audit
+from bayesbandits.evaluation.auditing.report import Audit
+from bayesbandits.evaluation.effect import Effect, effect
 from bayesbandits.evaluation.evaluate import evaluate
 from bayesbandits.evaluation.replay import replay as _replay
 from bayesbandits.evaluation.result import Evaluation
@@ -44,12 +47,14 @@ __all__ = [
     "SVI",
     "UNKNOWN",
     "Agent",
+    "Audit",
     "Auto",
     "ClosedForm",
     "CompTS",
     "CompUCB",
     "Decision",
     "Decisions",
+    "Effect",
     "EnsembleNN",
     "Env",
     "Evaluation",
@@ -65,11 +70,13 @@ __all__ = [
     "Posterior",
     "Projected",
     "Uniform",
+    "audit",
     "calibrate",
     "check",
     "compare_inference",
     "datasets",
     "diagnose",
+    "effect",
     "envs",
     "evaluate",
     "fit",

@@ -144,6 +144,17 @@ def check_name(argument: str, name: Any) -> None:
         )
 
 
+def check_by(by: Any, columns: Mapping[str, Any]) -> None:
+    """Refuse to make segments from anything but one column that was known when deciding."""
+    check_name("by", by)
+    roles = [columns.get(role, role) for role in ("proposed", "taken", "reward", "reason")]
+    if by is not None and by in (*roles, "complied", "propensity", "status"):
+        raise ValueError(
+            f"by={by!r} is not known before deciding, so its groups would not stay the same "
+            "under other proposals. Use a column of the context."
+        )
+
+
 def times(events: Events) -> np.ndarray | None:
     """The column "time" as numbers, which are seconds if it holds dates; None if there is none."""
     import pandas

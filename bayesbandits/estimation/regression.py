@@ -19,7 +19,7 @@ def members(group: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Each group that has rows, with their positions."""
     order = np.argsort(group, kind="stable")
     labels, starts = np.unique(group[order], return_index=True)
-    return zip(labels.tolist(), np.split(order, starts[1:]), strict=True)
+    return zip(labels.tolist(), np.split(order, starts)[1:], strict=True)
 
 
 class Ridge:

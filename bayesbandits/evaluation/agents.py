@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from bayesbandits.agent import repeats
 from bayesbandits.agent.agent import Agent, inspecting
 from bayesbandits.agent.deciding import probabilities_of
 from bayesbandits.data.logs import Events
-from bayesbandits.estimation.reading import Habits
+from bayesbandits.estimation.reading import Habits, Reading
+from bayesbandits.estimation.sample import Sample
 from bayesbandits.evaluation.targets import Chooser
 
 
@@ -58,3 +60,13 @@ def inspected(agent: Agent) -> Iterator[Inspected]:
     """Hold an agent still."""
     with inspecting(agent):
         yield Inspected(agent)
+
+
+def sample_of(source: Any, reading: Reading) -> Sample:
+    """The decisions of a log, or those that an agent still holds, read as it reads them."""
+    if not isinstance(source, Agent):
+        return reading.sample(source)
+    if reading.actions is not None or reading.categorical is not None:
+        raise ValueError("An agent has its own actions and categorical.")
+    with inspected(source) as agent:
+        return reading.sample(source.log(), agent.habits)

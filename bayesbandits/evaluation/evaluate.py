@@ -9,7 +9,7 @@ import numpy as np
 from bayesbandits import _checks
 from bayesbandits.agent.agent import Agent
 from bayesbandits.data.tables import column_name
-from bayesbandits.estimation.reading import Reading, check_name
+from bayesbandits.estimation.reading import Reading, check_by
 from bayesbandits.estimation.sample import Sample
 from bayesbandits.evaluation import targets
 from bayesbandits.evaluation.agents import inspected
@@ -84,7 +84,7 @@ def evaluate(
     skip = (0.5 if learns else 0.0) if skip is None else _checks.finite("skip", skip)
     if not 0 <= skip < 1:
         raise ValueError(f"skip must be a share from 0 to below 1, got {skip!r}.")
-    _check_by(by, columns)
+    check_by(by, columns)
     options = categorical, allow_missing, assume_complied or not learns
     reading = Reading(columns, actions, *options, default_reward, weight, cluster)
 
@@ -126,16 +126,6 @@ def _check_estimators(names: Any) -> list[str]:
     for name in names or [None]:
         _checks.one_of("Each of estimators", name, ESTIMATORS)
     return names
-
-
-def _check_by(by: Any, columns: dict[str, Any]) -> None:
-    check_name("by", by)
-    roles = [columns.get(role, role) for role in ("proposed", "taken", "reward", "reason")]
-    if by is not None and by in (*roles, "complied", "propensity", "status"):
-        raise ValueError(
-            f"by={by!r} is not known before deciding, so another policy would have put other "
-            "rounds in each group. Use a column of the context, or bb.audit for overrides."
-        )
 
 
 def _scored(sample: Sample, skip: float) -> Sample:

@@ -15,6 +15,10 @@ LEAST_UNUSUAL = 5  # rewards that differ from the commonest
 RARELY_SEEN, MOST_RARELY_SEEN = 0.05, 0.02  # a chance, and the share of rounds that may have less
 MOST_IMBALANCE, SURE = 0.1, 5  # in a feature's sds, and in standard errors
 BLANK_ADVICE = "If a blank means 0, pass default_reward=0."
+ZEROS_PROBLEM = (
+    "Most rewards are blank and none is 0, as when only successes are reported. "
+    f"{BLANK_ADVICE} If it means unknown, pass default_reward=np.nan."
+)
 
 
 def problems(
@@ -46,10 +50,7 @@ def problems(
         )
     unseen = counted @ (rewards.chance < RARELY_SEEN) / (counted.sum() or 1)
     if not trust_blanks and blanks_look_like_zeros(sample.reward, sample.sampling.weight, counted):
-        found.append(
-            f"Most rewards are blank and none is 0, as when only successes are reported. "
-            f"{BLANK_ADVICE} If it means unknown, pass default_reward=np.nan."
-        )
+        found.append(ZEROS_PROBLEM)
     if unseen > MOST_RARELY_SEEN:
         found.append(
             f"{unseen:.0%} of the target's rounds are of a kind whose rewards are hardly ever "

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesbandits import _checks
 from bayesbandits.estimation.estimate import Estimate, Sampling
+from bayesbandits.evaluation.estimators import Score
 from bayesbandits.evaluation.sensitivity import Sensitivity
 
 if TYPE_CHECKING:
@@ -14,12 +15,11 @@ if TYPE_CHECKING:
 
 
 class Scored(NamedTuple):
-    """The decisions behind an evaluation: their rows, rewards and `Scores.pull`, each (n,)."""
+    """The decisions behind an evaluation: their rows (n,) in the log, and their rewards."""
 
     rows: np.ndarray
     reward: np.ndarray
     sampling: Sampling
-    pull: np.ndarray
 
     def require_same(self, other: "Scored") -> None:
         """Refuse to compare with an evaluation that read anything another way."""
@@ -45,8 +45,6 @@ class Evaluation:
     """What `bb.evaluate` found: the target's expected reward per decision, overrides included.
 
     Attributes:
-        estimates: By estimator.
-        logged: What the logging policy earned in the same decisions.
         decisions: The number scored.
         missing: The share of them without a reward.
         effective_sample_size: (Σ w)² / Σ w² over those with one; NaN without propensities.
@@ -59,8 +57,8 @@ class Evaluation:
         segments: An evaluation for each of its values.
     """
 
-    estimates: dict[str, Estimate]
-    logged: Estimate
+    _scores: dict[str, Score]
+    _logged: Score
     decisions: int
     missing: float
     effective_sample_size: float
@@ -71,6 +69,16 @@ class Evaluation:
     slots: int = 1
     by: str | None = None
     segments: dict[Any, "Evaluation"] = field(default_factory=dict)
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        """By estimator."""
+        return {name: score.estimate for name, score in self._scores.items()}
+
+    @property
+    def logged(self) -> Estimate:
+        """What the logging policy earned in the same decisions."""
+        return self._logged.estimate
 
     @property
     def ok(self) -> bool:
@@ -108,7 +116,10 @@ class Evaluation:
                 s.summary(others[k], level, anytime=anytime) for k, s in self.segments.items()
             ]
             return pandas.concat(tables, keys=list(self.segments), names=[self.by])
-        rows = [self._less(baseline, name).row(level, anytime) for name in self.estimates]
+        scores = list(self._scores.values())
+        if baseline is not None:
+            scores = [own.less(self._of(baseline, name)) for name, own in self._scores.items()]
+        rows = [score.guarded(anytime).row(level, anytime) for score in scores]
         return pandas.DataFrame(rows, pandas.Index(list(self.estimates), name="estimator"))
 
     def sensitivity(
@@ -118,10 +129,11 @@ class Evaluation:
 
         It is that of the first estimate with `baseline`, as in `summary`, over the whole log.
         """
-        difference = self._less(baseline or "logged", next(iter(self.estimates)))
-        theirs = baseline._scored.pull if isinstance(baseline, Evaluation) else None
-        _, reward, sampling, pull = self._scored
-        return Sensitivity.of(difference, reward, sampling, pull, theirs, interval)
+        name, own = next(iter(self._scores.items()))
+        other = self._of(baseline, name)
+        _, reward, sampling = self._scored
+        difference = own.less(other).guarded(anytime=False)
+        return Sensitivity.of(difference, reward, sampling, own.pull, other.pull, interval)
 
     def __repr__(self) -> str:
         lines = [
@@ -139,16 +151,14 @@ class Evaluation:
             lines.append("The direct interval holds only if rewards are linear in the features.")
         return "\n".join([*lines, *(f"Problem: {problem}" for problem in self.problems)])
 
-    def _less(self, baseline: "Evaluation | str | None", name: str) -> Estimate:
-        if baseline is None:
-            return self.estimates[name]
+    def _of(self, baseline: "Evaluation | str", name: str) -> Score:
         if not isinstance(baseline, Evaluation):
             if not (isinstance(baseline, str) and baseline == "logged"):
                 raise ValueError(f'baseline must be "logged" or an evaluation, got {baseline!r}.')
-            return self.estimates[name] - self.logged
+            return self._logged
         self._scored.require_same(baseline._scored)
-        _checks.one_of("Each estimator", name, baseline.estimates)
-        return self.estimates[name] - baseline.estimates[name]
+        _checks.one_of("Each estimator", name, baseline._scores)
+        return baseline._scores[name]
 
     def _segments_of(self, baseline: "Evaluation | str | None") -> dict[Any, Any]:
         if not isinstance(baseline, Evaluation):

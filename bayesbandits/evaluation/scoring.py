@@ -8,7 +8,7 @@ import numpy as np
 from bayesbandits.estimation.completion import LEAST_REWARDS, complete_rewards
 from bayesbandits.estimation.regression import members
 from bayesbandits.estimation.sample import Sample
-from bayesbandits.evaluation.estimators import score
+from bayesbandits.evaluation.estimators import Score, score
 from bayesbandits.evaluation.problems import effective_rewards, problems
 from bayesbandits.evaluation.result import Evaluation, Scored
 from bayesbandits.evaluation.targets import Proposals
@@ -19,11 +19,10 @@ def evaluation(
 ) -> Evaluation:
     """The estimates called `names`, and their problems."""
     rewards, sampling = complete_rewards(sample, seed), sample.sampling
-    scores = score(target, sample, rewards, names)
     weighted = target.importance is not None
     return Evaluation(
-        estimates=scores.estimates,
-        logged=sampling.mean(rewards.unbiased),
+        _scores=score(target, sample, rewards, names),
+        _logged=Score(sampling.mean(rewards.unbiased), sampling.weight / sampling.weight.sum(), 0),
         decisions=len(sample),
         missing=sampling.mean(~rewards.seen).value,
         effective_sample_size=effective_rewards(target, sample) if weighted else np.nan,
@@ -31,7 +30,7 @@ def evaluation(
         problems=tuple(problems(target, sample, rewards, trust_blanks)),
         still_open=sample.still_open,
         slots=1 if sample.slates is None else int(sample.slates.slot.max()) + 1,
-        _scored=Scored(sample.rows, sample.reward, sampling, scores.pull),
+        _scored=Scored(sample.rows, sample.reward, sampling),
     )
 
 
@@ -45,13 +44,14 @@ def with_segments(
         if (count := np.sum(~np.isnan(part.reward))) >= LEAST_REWARDS:
             found = evaluation(target.take(kept), part, whole.estimates, seed, trust_blanks)
         else:
-            unknown = part.sampling.mean(np.full(len(part), np.nan))
+            nothing = np.full(len(part), np.nan)
+            unknown = Score(part.sampling.mean(nothing), nothing, np.nan)
             found = Evaluation(
                 dict.fromkeys(whole.estimates, unknown),
                 unknown,
                 *(len(part), 1 - count / len(part), np.nan, np.nan),
                 (f"There are only {count} rewards. Join it to another segment.",),
-                Scored(part.rows, part.reward, part.sampling, np.ones(len(part))),
+                Scored(part.rows, part.reward, part.sampling),
             )
         segments[groups.labels[code]] = found
     own = [

@@ -49,13 +49,13 @@ class Sensitivity:
         reward: np.ndarray,
         sampling: Sampling,
         pull: np.ndarray,
-        other_pull: np.ndarray | None,
+        other_pull: np.ndarray,
         level: float,
     ) -> "Sensitivity":
-        """From how much each reward (n,) counts on each side; None for the logging policy."""
+        """From how much each of the two values moves with each reward (n,)."""
         level, blank = _checks.fraction("interval", level), np.isnan(reward)
-        pulls = [pull, np.ones(len(pull)) if other_pull is None else other_pull]
-        mine, theirs = (p / (sampling.mean(p).value or np.nan) for p in pulls)
+        share = sampling.weight / sampling.weight.sum()
+        mine, theirs = (p / (p.sum() or np.nan) / share for p in (pull, other_pull))
         worst = sampling.mean(np.abs(mine - theirs) * blank)
         slopes = {
             "alike": sampling.mean(blank, among=mine) - sampling.mean(blank, among=theirs),

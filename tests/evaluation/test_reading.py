@@ -164,6 +164,18 @@ def test_anytime_intervals_are_wider_but_not_twice():
     assert 1.4 < (anytime["high"] - anytime["low"]) / (fixed["high"] - fixed["low"]) < 2
 
 
+def test_an_arm_that_a_learner_dropped_after_bad_luck_raises_no_alarm():
+    """Both pay on 20% of rounds, but the first 25 of "b" happened not to."""
+    proposed = ["a", "b"] * 25 + ["a"] * 1950
+    reward = [(row % 5 == 0) * (arm == "a") for row, arm in enumerate(proposed)]
+    log = {"proposed": proposed, "reward": reward, "propensity": [0.5] * 50 + [0.9999] * 1950}
+    with pytest.warns(UserWarning, match="all but lacks"):
+        b = bb.evaluate("b", log)
+    gap = first(b.summary(baseline=bb.evaluate("a", log), anytime=True))
+    assert holds(gap, 0)
+    assert first(b.summary())["high"] > 0.1
+
+
 def test_intervals_hold_on_rare_heavy_baskets():
     logs = (known_logs.baskets(seed) for seed in range(100))
     rows = [first(bb.evaluate("a", log, estimators="doubly_robust").summary()) for log in logs]

@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import bayesbandits as bb
+
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "stroke_trial.py"))
 
 
@@ -28,6 +30,16 @@ def test_the_arms_differ_as_in_the_trials_own_table(log):
     gap = EXAMPLE["compare_arms"](log).loc["snips"]
     assert gap["value"] == pytest.approx(shares[0] - shares[1], abs=5e-4)
     assert gap["se"] == pytest.approx(np.sqrt(np.sum(shares * (1 - shares) / sizes)), rel=0.02)
+
+
+def test_the_complier_effect_is_walds_ratio_from_the_counts(log):
+    for rows, within in [(log.dropna(subset=["taken", "reward"]), 1e-6), (log, 2e-4)]:
+        took = rows["taken"].map({"aspirin": 1.0, "none": 0.0})
+        gaps = (
+            rows.assign(took=took).groupby("proposed")[["reward", "took"]].mean().diff(-1).iloc[0]
+        )
+        found = bb.effect(rows, "aspirin", context=[]).summary().loc["complier", "value"]
+        assert found == pytest.approx(gaps["reward"] / gaps["took"], abs=within)
 
 
 @pytest.mark.slow

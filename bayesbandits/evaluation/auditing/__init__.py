@@ -1,0 +1,1 @@
+"""What overrides cost: `bb.audit`, its estimates and its report."""

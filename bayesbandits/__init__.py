@@ -14,7 +14,6 @@ from bayesbandits.evaluation.auditing.audit import audit
 from bayesbandits.evaluation.auditing.report import Audit
 from bayesbandits.evaluation.effect import Effect, effect
 from bayesbandits.evaluation.evaluate import evaluate
-from bayesbandits.evaluation.replay import replay as _replay
 from bayesbandits.evaluation.result import Evaluation
 from bayesbandits.inference.base import Inference
 from bayesbandits.inference.batch import fit
@@ -37,9 +36,6 @@ from bayesbandits.policies.published.guarantee import regret_bound
 from bayesbandits.policies.published.mlinucb import MLinUCB
 from bayesbandits.policies.uniform import Uniform
 from bayesbandits.simulation.simulate import simulate
-
-# Replay reads logs as the agent does, and `envs` may not import the agent.
-envs.replay = _replay  # type: ignore[attr-defined]
 
 __all__ = [
     "BLOCKED",

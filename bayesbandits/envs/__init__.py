@@ -6,6 +6,7 @@ from bayesbandits.envs.complied_only import complied_only
 from bayesbandits.envs.missing import missing
 from bayesbandits.envs.overriding import Overriding
 from bayesbandits.envs.recommender import movielens
+from bayesbandits.envs.replay import replay
 from bayesbandits.envs.synthetic_problem import synthetic
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "complied_only",
     "missing",
     "movielens",
+    "replay",
     "synthetic",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from bayesbandits.data.columns import Rules
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.logs import Events, read_log
 from bayesbandits.data.messages import shown
-from bayesbandits.data.tables import Table, as_table, column_name, read_numbers
+from bayesbandits.data.tables import Table, as_table, column_name, read_times
 from bayesbandits.estimation import slates
 from bayesbandits.estimation.estimate import Sampling
 from bayesbandits.estimation.sample import Sample, label_order, tidy
@@ -80,16 +80,17 @@ class Reading:
         if habits is None:
             encoder = Encoder.blank(Rules(self.categorical, self.allow_missing))
             habits = Habits(encoder, self._actions(table))
-        events = self._events(table, habits)
-        if not len(events):
+        how = {"assume_complied": self.assume_complied, "weight": self.weight, **self.columns}
+        spare = [] if self.cluster is None else [self.cluster]
+        events = read_log(table, habits.encoder, habits.actions, spare=spare, **how)
+        if not events.weight.any():
             raise ValueError("log has no decisions.")
         reward, is_open = _settled(events, habits, self.default_reward)
         found = slates.find_slates(events)
         unit = None if found is None else found.slate
         unit = unit if self.cluster is None else _clusters(events.table, self.cluster)
-        weight = np.ones(len(events)) if self.weight is None else _weights(events, self.weight)
-        rows = np.flatnonzero(~is_open & (weight > 0))
-        if self.weight is not None and found is None and _is_tally(events, weight, unit):
+        rows = np.flatnonzero(~is_open & ((weight := events.weight) > 0))
+        if found is None and _is_tally(events, weight, unit):
             size = 8 * (len(events.encoder.terms) + 30) * weight.sum()
             _checks.fits_in_memory("Counting out these weights", size, "Use part of the log.")
             rows = np.random.default_rng(0).permutation(np.repeat(rows, weight[rows].astype(int)))
@@ -116,24 +117,6 @@ class Reading:
         labels = as_labels(found.values(), "The column of proposed actions")
         return Actions(sorted(labels, key=label_order))
 
-    def _events(self, table: Table, habits: Habits) -> Events:
-        columns = dict(self.columns)
-        spare = [columns.pop("reason", "reason"), self.weight, self.cluster]
-        spare += slates.COLUMNS if set(slates.COLUMNS) <= table.sources.keys() else ()
-        if columns.get("context") is not None or habits.encoder.context.columns is not None:
-            spare = []
-        hidden = {f"Unnamed: {n}" if n in spare else n: n for n in table.sources}
-        renamed = {new: table.sources[old] for new, old in hidden.items()}
-        if hasattr(table.index, "name"):
-            import pandas
-
-            renamed = pandas.DataFrame(renamed)
-        events = read_log(
-            renamed, habits.encoder, habits.actions, assume_complied=self.assume_complied, **columns
-        )
-        sources = {hidden[name]: source for name, source in events.table.sources.items()}
-        return replace(events, table=replace(events.table, sources=sources))
-
 
 def check_name(argument: str, name: Any) -> None:
     """Refuse anything but None or the name of one column."""
@@ -147,7 +130,7 @@ def check_name(argument: str, name: Any) -> None:
 def check_by(by: Any, columns: Mapping[str, Any]) -> None:
     """Refuse to make segments from anything but one column that was known when deciding."""
     check_name("by", by)
-    roles = [columns.get(role, role) for role in ("proposed", "taken", "reward", "reason")]
+    roles = [columns.get(role) or role for role in ("proposed", "taken", "reward", "reason")]
     if by is not None and by in (*roles, "complied", "propensity", "status"):
         raise ValueError(
             f"by={by!r} is not known before deciding, so its groups would not stay the same "
@@ -156,21 +139,8 @@ def check_by(by: Any, columns: Mapping[str, Any]) -> None:
 
 
 def times(events: Events) -> np.ndarray | None:
-    """The column "time" as numbers, which are seconds if it holds dates; None if there is none."""
-    import pandas
-
-    if "time" not in events.table.sources or "time" in events.encoder.context.names:
-        return None
-    values = events.table["time"]
-    if values.dtype.kind in "fiu":
-        return values.astype(float)
-    moments = pandas.to_datetime(values, utc=True, format="ISO8601", errors="coerce")
-    if (wrong := moments.isna() & ~pandas.isna(values)).any():
-        raise ValueError(
-            f"{events.table.where('time', row := int(wrong.argmax()))} holds {shown(values[row])}, "
-            "not seconds or a date such as 2026-01-31 09:30. Convert it, or drop the column."
-        )
-    return np.asarray((moments - pandas.Timestamp(0, tz="UTC")).total_seconds())
+    """The column "time" in seconds; None if there is none."""
+    return read_times(events.table, "time") if "time" in events.unused else None
 
 
 def _settled(
@@ -182,7 +152,7 @@ def _settled(
     pending has been passed over, so its reward is a blank like any other.
     """
     table, blank = events.table, np.isnan(events.reward)
-    has_status = "status" in table.sources and "status" not in events.encoder.context.names
+    has_status = "status" in events.unused
     status = table["status"].astype(object) if has_status else np.full(len(events), None)
     is_open = np.zeros(len(events), dtype=bool)
     if has_status and (pending := status == "pending").any() and not pending.all():
@@ -193,16 +163,6 @@ def _settled(
     if default is None and habits.default_reward is not None:
         default, blank = habits.default_reward, blank & ~np.isin(status, ["expired", "pending"])
     return events.reward if default is None else np.where(blank, default, events.reward), is_open
-
-
-def _weights(events: Events, name: str) -> np.ndarray:
-    weight = read_numbers(events.table, name)
-    if not (valid := weight >= 0).all() or not weight.any():
-        raise ValueError(
-            f"{events.table.where(name, row := int(valid.argmin()))} is {weight[row]:g}. A weight "
-            "says how many decisions a row stands for: none may be blank or negative, nor all 0."
-        )
-    return weight
 
 
 def _is_tally(events: Events, weight: np.ndarray, unit: np.ndarray | None) -> bool:

@@ -42,7 +42,7 @@ class Slates(NamedTuple):
 
 def find_slates(events: Events) -> Slates | None:
     """The log's slates: from its columns "slate" and "slot", or else from what was allowed."""
-    has_columns = all(name in events.table.sources for name in COLUMNS)
+    has_columns = all(name in events.unused for name in COLUMNS)
     slates = _from_columns(events) if has_columns else _from_masks(events)
     return slates if slates is not None and slates.slot.any() else None
 
@@ -70,7 +70,7 @@ def _from_masks(events: Events) -> Slates | None:
         return None
     rows = 1 + np.flatnonzero(np.diff(np.add.reduceat(allowed, starts[:-1], dtype=int)) == -1)
     alike = np.isclose(events.context[rows], events.context[rows - 1], 0, 0, True).all(axis=1)
-    if "time" in events.table.sources:
+    if "time" in events.unused:
         alike &= events.table["time"][rows] == events.table["time"][rows - 1]
     rows = rows[alike]
     bars = ~allowed[np.minimum(starts[rows] + events.proposed[rows - 1], starts[rows + 1] - 1)]

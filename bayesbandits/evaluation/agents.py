@@ -69,4 +69,6 @@ def sample_of(source: Any, reading: Reading) -> Sample:
     if reading.actions is not None or reading.categorical is not None:
         raise ValueError("An agent has its own actions and categorical.")
     with inspected(source) as agent:
-        return reading.sample(source.log(), agent.habits)
+        if not len(log := source.log()):
+            raise ValueError("This agent holds no decisions. Pass the log that it was fitted on.")
+        return reading.sample(log, agent.habits)

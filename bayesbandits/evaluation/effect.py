@@ -9,8 +9,8 @@ import numpy as np
 
 from bayesbandits import _checks
 from bayesbandits.data.actions import IS_UNKNOWN, Label, LabelReader
+from bayesbandits.data.cells import plain
 from bayesbandits.data.messages import listed
-from bayesbandits.data.tables import plain
 from bayesbandits.estimation.completion import LEAST_REWARDS, complete, complete_rewards
 from bayesbandits.estimation.estimate import Estimate, ratio
 from bayesbandits.estimation.reading import Reading

@@ -160,9 +160,8 @@ def _trained(policy: Policy, reading: Reading, log: Any, skip: float, seed: int)
         columns = {**reading.columns, "context": old.events.encoder.context.names}
         table = dict(old.events.table.take(old.rows).sources)
         table[column_name(columns.get("reward", "reward"))] = old.reward
-        if reading.weight is not None:
-            columns["weight"], table[reading.weight] = reading.weight, old.sampling.weight
-        agent.fit(table, **columns)
+        table[weight := reading.weight or "row_weight"] = old.sampling.weight
+        agent.fit(table, weight=weight, **columns)
     return agent
 
 

@@ -180,6 +180,19 @@ def test_units_and_the_form_of_the_table_do_not_matter(shop):
     np.testing.assert_allclose(cents["high"] / 100, expected.summary()["high"], rtol=1e-5)
 
 
+def test_an_agents_reasons_survive_saving(shop, tmp_path):
+    log = shop[0][:1500]
+    agent = bb.Agent(bb.Uniform(), ["email", "push", "sms"], seed=0)
+    with pytest.raises(ValueError, match="holds no decisions"):
+        bb.audit(agent)
+    only_logged = [[action] for action in log["proposed"]]
+    made = agent.decide_batch(log[["age", "activity", "plan"]], allowed=only_logged)
+    agent.observe_batch(made, **log[["taken", "reason", "reward"]])
+    agent.save(tmp_path / "agent.bb")
+    found = bb.audit(bb.Agent.load(tmp_path / "agent.bb"), by="plan")
+    pd.testing.assert_frame_equal(found.summary(), bb.audit(log).summary(), rtol=1e-6)
+
+
 def test_candidates():
     rng = np.random.default_rng(0)
     offers = rng.uniform(-1, 1, (1500, 3, 2))

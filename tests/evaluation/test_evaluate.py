@@ -79,7 +79,9 @@ def test_open_bandit_data_by_hand(data_dir, logger, campaign, items):
 
 def test_a_log_without_propensities_trains_but_ips_refuses_it(log):
     bare = log.drop(columns="propensity")
-    assert bb.Agent(bb.Greedy(), ACTIONS, seed=0).fit(bare).stats["fitted"] == len(log)
+    assert bb.Agent(bb.Greedy(), ACTIONS, seed=0).fit(bare, context=["u", "v"]).stats[
+        "fitted"
+    ] == len(log)
     for table in (bare, bare.assign(propensity=np.nan)):
         with pytest.raises(ValueError, match=r"no propensities.*IPS"):
             bb.evaluate("a", table)
@@ -88,7 +90,7 @@ def test_a_log_without_propensities_trains_but_ips_refuses_it(log):
 
 
 def test_an_agent_is_scored_only_on_rows_that_it_has_not_learned(log):
-    agent = bb.Agent(bb.Greedy(), ACTIONS, seed=0).fit(log[:1000])
+    agent = bb.Agent(bb.Greedy(), ACTIONS, seed=0).fit(log[:1000], context=["u", "v"])
     with pytest.raises(ValueError, match="learned from 1,000 of the 2,000"):
         bb.evaluate(agent, log)
     before, held = agent.stats, bb.evaluate(agent, log[1000:])

@@ -73,6 +73,7 @@ def test_a_policy_learns_from_the_blanks_as_they_are_scored(purchases):
     assert found.value == pytest.approx(3.6, abs=1e-3)  # blanks as missing would favour A
 
 
+@pytest.mark.filterwarnings("ignore:No reward so far")
 def test_decisions_whose_window_is_open_are_not_zeros():
     now, rng = [0.0], np.random.default_rng(0)
     agent = bb.Agent(
@@ -106,6 +107,14 @@ def test_weights_count_when_rewards_are_missing_too():
     found = first(bb.evaluate("a", kept, weight="count").summary())
     assert holds(found, bb.evaluate("a", log).value)
     assert found["se"] < 0.05
+
+
+def test_a_policy_learns_and_is_scored_by_the_weights():
+    """By its rows "a" looks the better, but each of its zeros stands for ten."""
+    rows = [("a", 1, 1), ("a", 1, 1), ("a", 0, 10), ("b", 1, 4), ("b", 0, 8)] * 200
+    log = pd.DataFrame(rows, columns=["proposed", "reward", "row_weight"]).assign(propensity=0.5)
+    found = bb.evaluate(bb.Greedy(), log, assume_complied=True)
+    assert found.value == pytest.approx(1 / 3, abs=0.01)
 
 
 def test_a_tally_gives_what_its_rows_would(clicks):

@@ -28,7 +28,7 @@ EPOCH = 1e8  # times past this many seconds are shown as dates
 def audit(
     log: Any,
     *,
-    reason: str = "reason",
+    reason: str | None = None,
     by: str | None = None,
     interval: float = 0.95,
     default_reward: float | None = None,
@@ -47,7 +47,7 @@ def audit(
 
     Args:
         log: A table of decisions, oldest first; or an agent, for the decisions that it holds.
-        reason: The column that names the rule behind each override. The default may be absent.
+        reason: The column that names the rule behind each override. None: "reason", if any.
         by: A column, known before deciding, whose values are the segments.
         interval: The confidence level.
 
@@ -70,7 +70,7 @@ def audit(
         raise ValueError("log never says what was taken, so no override can be seen. Record it.")
     size = 8 * COPIES * len(sample) * len(sample.events.encoder.terms)
     _checks.fits_in_memory("Auditing this log", size, "Use fewer decisions or context columns.")
-    reasons, (clock, periods) = _reasons(sample, reason), _periods(sample)
+    reasons, (clock, periods) = _reasons(sample), _periods(sample)
     views = {"action": _labelled(sample, sample.proposed)}
     extra = np.zeros((len(sample), 0))
     if by is not None:
@@ -102,13 +102,13 @@ def audit(
     )
 
 
-def _reasons(sample: Sample, column: str) -> Groups:
+def _reasons(sample: Sample) -> Groups:
     """The reason of each override, and the code −1 for every other decision."""
     overridden = (sample.taken != sample.proposed) & (sample.taken != IS_UNKNOWN)
     codes = np.where(overridden, 0, -1)
-    if column == "reason" and column not in sample.events.table.sources:
+    if sample.events.reason is None:
         return Groups(codes, [NO_REASON])
-    codes[overridden], labels = sample.take(overridden).groups(column)
+    codes[overridden], labels = as_groups(sample.events.reason[sample.rows[overridden]])
     return Groups(codes, [NO_REASON if label == BLANK else label for label in labels])
 
 

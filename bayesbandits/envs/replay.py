@@ -1,4 +1,4 @@
-"""`bb.envs.replay`: a randomised log as an environment. It lives here because it reads logs."""
+"""`bb.envs.replay`: a randomised log as an environment."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -72,6 +72,7 @@ def replay(
     allow_missing: Any = False,
     assume_complied: bool = False,
     default_reward: float | None = None,
+    weight: str | None = None,
     **columns: Any,
 ) -> Replay:
     """Let policies learn from a randomised log as they would have live, by rejection sampling.
@@ -88,8 +89,8 @@ def replay(
 
     The other arguments are those of `bb.evaluate`.
     """
-    reading = Reading(columns, actions, categorical, allow_missing, assume_complied, default_reward)
-    sample = reading.sample(log)
+    options = actions, categorical, allow_missing, assume_complied, default_reward, weight
+    sample = Reading(columns, *options).sample(log)
     if sample.slates is not None:
         raise ValueError(
             "log holds slates, and a replay proposes one action a round. Keep the first slot of "
@@ -107,11 +108,13 @@ def replay(
         x, allowed = events.candidates(rows)
     if problem := weight_problem(1 / (allowed.sum(axis=1) * chance), sample.sampling):
         raise ValueError(f"Replay needs a log that could propose every allowed action. {problem}")
-    if (expected := chance.min() * len(rows)) < LEAST_KEPT:
+    keep = sample.sampling.weight / chance
+    keep /= keep.max()
+    if (expected := keep @ chance) < LEAST_KEPT:
         raise ValueError(
             f"The least propensity is {chance.min():.2g}, so a replay would keep about "
             f"{expected:.2g} of {len(rows):,} decisions. Use bb.evaluate, or a more even log."
         )
     outcome = sample.proposed, np.maximum(sample.taken, -1), rewards.filled
-    logged = Logged(x, allowed, *outcome, rewards.seen, chance.min() / chance)
+    logged = Logged(x, allowed, *outcome, rewards.seen, keep)
     return Replay(logged, events.encoder.names, float(expected), bool(shuffle))

@@ -54,6 +54,12 @@ def test_candidates_that_vary_in_number():
     np.testing.assert_array_equal(events.reward, events.x[:, 0])
 
 
+def test_a_row_is_kept_in_proportion_to_its_weight():
+    log = make_log(0, n=3000, missing=False).assign(propensity=1 / 3)
+    env = bb.envs.replay(log.assign(count=np.where(log["u"] > 0, 4, 1)), weight="count")
+    assert np.mean(kept_events(env, bb.Uniform()).x[:, 0] > 0) == pytest.approx(0.8, abs=0.05)
+
+
 def test_logs_that_cannot_be_replayed():
     log = make_log(0)
     with pytest.raises(ValueError, match="no propensities"):

@@ -12,8 +12,9 @@ from bayesbandits import _checks
 from bayesbandits._backend import float64, pick
 from bayesbandits.data.rows import Data
 from bayesbandits.diagnostics import evidence
+from bayesbandits.diagnostics.contrast import DRAWS, Contrast, limits_for
 from bayesbandits.diagnostics.evidence import Mixing, Quantities
-from bayesbandits.diagnostics.faithfulness import DRAWS, Contrast, held_limits
+from bayesbandits.diagnostics.reference import check_reference
 from bayesbandits.inference.batch import Compiled, compiled_for, fit_target
 from bayesbandits.inference.choice import as_method, method_for
 from bayesbandits.inference.importance import Errors, Weighted
@@ -136,9 +137,8 @@ def compare_inference(
 
     if not isinstance(methods, Mapping) or not methods:
         raise TypeError(f"methods must be a dict such as {{'HMC': bb.HMC()}}, got {methods!r}.")
+    check_reference(reference)
     nuts = HMC(draws=2500, warmup=1000) if reference is None else reference
-    if not isinstance(nuts, HMC) or nuts.chains < 2:
-        raise TypeError(f"reference must be a bb.HMC(...) of 2 or more chains, got {reference!r}.")
     seed = _checks.count("seed", seed, least=0)
     folds = None if folds is None else _checks.count("folds", folds, least=2)
     problem = prepare(model, X, y, action)
@@ -155,12 +155,13 @@ def compare_inference(
         weighted = evidence.importance(posterior, data, seed)
         khat = np.nan if weighted is None else float(weighted.khat)
         measured[name] = {"khat": khat} | _elpd(compiled, posterior, folds, seed) | times
-    truth = evidence.reference(posterior, data, nuts, seed)
+    truth = evidence.reference(posterior, data, evidence.modes(posterior, data, seed), nuts, seed)
     chains: Any = truth.belief
     mixing, quantities = Mixing.of(chains), Quantities.of(truth)
     for name, posterior in posteriors.items():
-        held, true = posterior.unconstrained(DRAWS, seed), Weighted(chains.z, chains.weights, 0.0)
-        contrasts[name] = Contrast.of(quantities, held, true, held_limits(posterior))
+        held, true = posterior.unconstrained(DRAWS, seed), Weighted.evenly(chains.z)
+        limits = limits_for(posterior.belief, len(chains.z), len(quantities.labels))
+        contrasts[name] = Contrast.of(quantities, held, true, limits)
         faithful = {"faithful": not contrasts[name].faults if mixing.is_healthy else None}
         measured[name] = faithful | _errors(contrasts[name], held, chains.z) | measured[name]
     table = pandas.DataFrame(list(measured.values()), pandas.Index(list(measured), name="method"))

@@ -1,4 +1,4 @@
-"""What a posterior is judged against: importance weights, reference NUTS and its own gradient."""
+"""What a posterior is judged against: importance weights, modes, NUTS and its own gradient."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,19 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import pick, to_numpy
+from bayesbandits._backend import as_key, pick, seed_words, to_numpy
 from bayesbandits.data.rows import Data, Rows
+from bayesbandits.diagnostics.pointwise import pointwise, spaced
 from bayesbandits.inference.base import Belief
-from bayesbandits.inference.batch import fit_target
+from bayesbandits.inference.batch import Compiled
 from bayesbandits.inference.importance import BATCH, Weighted, weigh
 from bayesbandits.inference.methods.closed_form import has_closed_form
 from bayesbandits.inference.methods.hmc import HMC
+from bayesbandits.inference.modes import PATIENCE, Modes, search
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.target import Target
 
 MOST_RHAT, LEAST_ESS, MOST_DIVERGING = 1.01, 400, 0.0025
 MOST_WORK = 500_000  # the most `work` that NUTS is run on unasked
 PREDICTED_ROWS = 16
+GRADIENTS = 512
+SEARCH, REFERENCE = 1, 2  # random streams that no `bb.fit` uses
 
 
 def work(posterior: Posterior) -> int:
@@ -48,9 +52,21 @@ def importance(posterior: Posterior, data: Data, seed: int) -> Weighted | None:
     return to_numpy(_weigh(posterior.target, data, belief, noise))
 
 
-def reference(posterior: Posterior, data: Data, nuts: HMC, seed: int) -> Posterior:
-    """The same model and rows under NUTS, on a seed that `bb.fit(seed=seed)` does not use."""
-    belief = fit_target(nuts, posterior.target, data, seed + 2**32)
+def modes(posterior: Posterior, data: Data, seed: int) -> Modes:
+    """A search of its own, twice as patient as a fit's. The first climb is from a held draw."""
+    start = posterior.unconstrained(1, seed)[0]
+    return to_numpy(_search(posterior.target, data, start, seed_words(seed, 0, SEARCH)))
+
+
+def shares(found: Modes, z: np.ndarray) -> np.ndarray:
+    """How draws z are shared among the modes."""
+    return np.asarray(_shares(found, z))
+
+
+def reference(posterior: Posterior, data: Data, found: Modes, nuts: HMC, seed: int) -> Posterior:
+    """The same model and rows under NUTS, which visits the modes `found`."""
+    words = seed_words(seed, 0, REFERENCE)
+    belief = to_numpy(_sample(Compiled.of(nuts), posterior.target, data, found, words))
     return replace(posterior, belief=belief, method=nuts)
 
 
@@ -60,9 +76,23 @@ def width(posterior: Posterior, data: Data, z: np.ndarray) -> float:
     True draws have E[−(z − mean)·∇log p] = size, by parts. Unlike importance weighting, this
     needs no density and grows more precise with the dimension.
     """
-    z = z[:: max(1, len(z) // 1000)]
-    slopes = np.asarray(_slopes(posterior.target, data, z))
+    z = z[spaced(len(z), 2 * GRADIENTS)]
+    slopes = np.vstack([_slopes(posterior.target, data, half) for half in np.split(z, 2)])
     return math.sqrt(np.maximum(-np.mean((z - z.mean(0)) * slopes), 0))
+
+
+def discrepancy(posterior: Posterior, data: Data, quantities: "Quantities", z: np.ndarray) -> float:
+    """How far the posterior's gradient would move any quantity, in sds, from draws z of q.
+
+    It is the root mean square of a·Σ·(∇log p − ∇log q), for the quantity a·z. Between Gaussians,
+    its square adds up the squared errors of that quantity's mean, variance and correlations.
+    Importance weights fail on the sum of the errors in all directions; this takes one at a time.
+    """
+    some, centred = z[:GRADIENTS], z - z.mean(0)
+    gaps = np.asarray(_slopes(posterior.target, data, some)) - _own_slopes(posterior.belief, some)
+    values = quantities(centred)
+    moves = np.asarray(gaps) @ (centred.T @ values / len(z))
+    return float(np.sqrt(np.mean(moves**2, axis=0) / values.var(0)).max())
 
 
 class Mixing(NamedTuple):
@@ -74,15 +104,18 @@ class Mixing(NamedTuple):
     draws: int
 
     @classmethod
-    def of(cls, belief: Any) -> "Mixing":
-        """From particles that are chains laid end to end."""
+    def of(cls, belief: Any, values: np.ndarray | None = None) -> "Mixing":
+        """From particles that are chains laid end to end, or from `values` (draws, m) of them."""
         from arviz_stats.base import array_stats
 
-        z = np.moveaxis(belief.z.reshape(belief.chains, -1, belief.z.shape[1]), -1, 0)
+        values = belief.z if values is None else values[:, np.ptp(values, axis=0) > 0]
+        z = np.moveaxis(values.reshape(belief.chains, len(values) // belief.chains, -1), -1, 0)
+        diverging = int(np.sum(belief.info.get("diverging", 0)))
+        if not len(z):
+            return cls(np.nan, np.nan, diverging, len(values))
         with np.errstate(all="ignore"):  # a stuck chain gives NaN, which fails below
             rhat = array_stats.rhat(z).max()
             ess = np.min([array_stats.ess(z), array_stats.ess(z, method="tail", prob=(0.05, 0.95))])
-        diverging = int(np.sum(belief.info.get("diverging", 0)))
         return cls(float(rhat), float(ess), diverging, len(belief.z))
 
     @property
@@ -96,12 +129,23 @@ class Mixing(NamedTuple):
         return self.rhat <= MOST_RHAT and self.ess >= LEAST_ESS and self.is_smooth
 
     @property
+    def can_judge(self) -> bool:
+        """Whether the draws can show errors of the size that `diagnose` looks for."""
+        return self.is_smooth and self.rhat <= 1.03 and self.ess >= LEAST_ESS / 2
+
+    @property
     def is_nearly_healthy(self) -> bool:
-        """Whether the chains seem sound, so that longer ones would be healthy."""
-        return self.is_smooth and self.rhat <= 1.05 and self.ess >= LEAST_ESS / 4
+        """Whether the chains seem sound, so that longer ones with shorter steps may be healthy."""
+        return self.rhat <= 1.05 and self.ess >= LEAST_ESS / 4
 
     def __str__(self) -> str:
         return f"R-hat {self.rhat:.3f}, ESS {self.ess:.0f}, {self.divergences} divergences"
+
+
+def is_identified(posterior: Posterior, found: Modes | None, mixing: Mixing) -> bool:
+    """Whether to judge parameters, given how chains mix on them; or else predictions alone."""
+    is_tangled = found is not None and found.is_tangled
+    return (mixing.is_nearly_healthy and not is_tangled) or not len(posterior.rows.y)
 
 
 @dataclass(frozen=True)
@@ -121,7 +165,7 @@ class Quantities:
         labels, count = posterior.target.coordinates, len(posterior.rows.y)
         if count == 0 or len(labels) == 1:
             return cls(labels, np.zeros((0, len(labels))))
-        index = np.linspace(0, count - 1, PREDICTED_ROWS).astype(int)
+        index = spaced(count, PREDICTED_ROWS)
         center, rows = np.asarray(posterior.belief.center), pick(posterior.rows, index)
         slopes = np.asarray(_mean_slopes(posterior.target, center, rows.x, rows.action))
         sizes = np.abs(slopes).max(1)
@@ -134,8 +178,40 @@ class Quantities:
         return np.hstack([z, z @ self.slopes.T])
 
 
+class Predictions(NamedTuple):
+    """What is left to compare where parameters are not identified: some rows' means and fits."""
+
+    labels: list[str]
+    target: Target
+    rows: Rows
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> "Predictions":
+        """At a few evenly spaced rows, of which there must be at least one."""
+        index = np.unique(spaced(len(posterior.rows.y), 2 * PREDICTED_ROWS))
+        labels = [f"the {what} row {i}" for what in ("prediction for", "fit of") for i in index]
+        return cls(labels, posterior.target, pick(posterior.rows, index))
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        """The values (S, len(labels)) at draws z (S, size); 0 for a mean that does not exist."""
+        values = pointwise(self.target, z, self.rows)
+        return np.nan_to_num(np.vstack([values.mean, values.fit]).T, posinf=0.0, neginf=-1e100)
+
+
 _weigh = jax.jit(weigh)
 _mean_slopes = jax.jit(jax.vmap(jax.grad(lambda t, *a: t.mean(*a), 1), (None, None, 0, 0)))
+_own_slopes = jax.jit(jax.vmap(jax.grad(lambda belief, z: belief.log_density(z), 1), (None, 0)))
+_shares = jax.jit(lambda found, z: jnp.exp(jax.vmap(found.log_claims)(z)).mean(0))
+
+
+@jax.jit
+def _search(target: Target, data: Data, start: Array, words: Array) -> Modes:
+    return search(target, data, as_key(words), start, 2 * PATIENCE)
+
+
+@jax.jit(static_argnums=0)
+def _sample(nuts: Any, target: Target, data: Data, found: Modes, words: Array) -> Belief:
+    return nuts.method.sample(target, data, found, as_key(words))
 
 
 @jax.jit

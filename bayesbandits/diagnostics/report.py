@@ -2,15 +2,16 @@
 
 import html
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.diagnostics.check import Check, Question
-from bayesbandits.diagnostics.faithfulness import Verdict
-from bayesbandits.diagnostics.predictions import Fit
+from bayesbandits.diagnostics.check import Check, Question, Use
+from bayesbandits.diagnostics.fit.checking import Fit
+from bayesbandits.diagnostics.screens import Verdict
 from bayesbandits.inference.posterior import ActionPosteriors, Posterior
 
 if TYPE_CHECKING:
@@ -33,6 +34,16 @@ class ModelReport(NamedTuple):
     verdicts: dict[Any, Verdict]
     worst: Any
     fit: Fit
+
+    @property
+    def blocks(self) -> Mapping[Any, Posterior]:
+        """The posterior's blocks."""
+        return blocks_of(self.posterior)
+
+
+def blocks_of(posterior: Posterior | ActionPosteriors) -> Mapping[Any, Posterior]:
+    """Each action's posterior; a sole block has the key None."""
+    return {None: posterior} if isinstance(posterior, Posterior) else posterior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +72,7 @@ class Report:
         if any(check.status == "fail" for check in self._about("fit")):
             return False
         statuses = {check.status for model in self.models.values() for check in model.fit.checks}
-        return True if statuses == {"ok"} else None
+        return True if statuses and "not checked" not in statuses else None
 
     @property
     def ok(self) -> bool:
@@ -72,20 +83,39 @@ class Report:
         return self.ok
 
     @property
+    def safe_to_decide(self) -> bool | None:
+        """Whether no fault that was found misleads decisions; None unless `faithful` is known."""
+        return self._is_safe("decisions")
+
+    @property
+    def safe_to_quote(self) -> bool | None:
+        """Whether no fault that was found spoils intervals; None unless `faithful` is known."""
+        return self._is_safe("intervals")
+
+    @property
     def verdict(self) -> str:
-        """The conclusion in a sentence."""
-        if self.faithful is False:
-            also = ", and the model does not fit" * (self.fits is False)
-            moved = [c.numbers["distance"] for c in self.checks if "distance" in c.numbers]
-            effect = "".join(f" The error changes about {d:.0%} of decisions." for d in moved)
-            return f"Do not trust it: the approximation is not faithful{also}.{effect}"
-        if self.fits is False:
-            return "Do not trust it: the model does not fit the data."
-        if self.faithful is None:
+        """The headline: what is safe, and why."""
+        decide, quote = self.safe_to_decide, self.safe_to_quote
+        if decide is None and quote is None:
             return "No verdict: the approximation could not be checked in full."
-        if self.fits is None:
-            return "The approximation is faithful. Whether the model fits was not checked."
-        return "No fault found: the approximation is faithful and the model fits."
+        if not (decide is False or quote is False):
+            basis = (
+                ": no fault found" if self.fits else ", if the model fits, which was not checked"
+            )
+            is_vague = any(check.status == "note" for check in self._about("faithful"))
+            caveat = " That holds for its predictions, and not for its parameters." * is_vague
+            return f"Safe to decide with, and to quote intervals from{basis}.{caveat}"
+        if decide:
+            headline = "Safe to decide with, but not to quote intervals from"
+        elif quote:
+            headline = "Safe to quote intervals from, but not to decide with"
+        else:
+            headline = "Not safe to decide with, or to quote intervals from"
+        reasons = ["the approximation is not faithful"] * (self.faithful is False)
+        reasons += ["the model does not fit the data"] * (self.fits is False)
+        moved = [c.numbers["distance"] for c in self.checks if "distance" in c.numbers]
+        effect = "".join(f" The approximation changes about {d:.0%} of decisions." for d in moved)
+        return f"{headline}: {', and '.join(reasons)}.{effect * (self.faithful is False)}"
 
     @property
     def next_steps(self) -> list[str]:
@@ -142,6 +172,11 @@ class Report:
             parts.append(f"<p><b>Next</b></p><ul>{steps}</ul>")
         # Notebooks would read text between two dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    def _is_safe(self, use: Use) -> bool | None:
+        if any(check.status == "fail" and use in check.spoils for check in self.checks):
+            return False
+        return None if any(c.status == "not checked" for c in self._about("faithful")) else True
 
     def _sections(self) -> list[tuple[str, list[Check]]]:
         answers = {"faithful": self.faithful, "fit": self.fits}

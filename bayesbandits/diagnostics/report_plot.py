@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from bayesbandits.diagnostics.faithfulness import LIMITS, Contrast
-from bayesbandits.diagnostics.predictions import Reliability
+from bayesbandits.diagnostics.contrast import LIMITS, Contrast
+from bayesbandits.diagnostics.fit.means import Curve
 from bayesbandits.diagnostics.report import ModelReport
 from bayesbandits.inference.importance import Errors
 
@@ -57,16 +57,14 @@ def _panels(name: str, model: ModelReport) -> list[Panel]:
         action = "" if model.worst is None else f" ({model.worst})"
         panels.append(partial(_worst, worst, f"{title}furthest off{action}"))
     else:
-        blocks: Any = model.posterior
-        panels.append(
-            partial(_traces, blocks if model.worst is None else blocks[model.worst], title)
-        )
+        panels.append(partial(_traces, model.blocks[model.worst], title))
     if contrasts:
         panels.append(partial(_errors, contrasts, f"{title}errors and their limits"))
-    if model.fit.reliability is not None:
-        panels.append(partial(_reliability, model.fit.reliability, f"{title}reliability"))
+    for kind, curve in model.fit.curves.items():
+        if kind != "drift" or curve.is_fault:
+            panels.append(partial(_residuals, curve, title))
     if model.fit.pit is not None:
-        panels.append(partial(_pit, model.fit.pit, f"{title}calibration of intervals"))
+        panels.append(partial(_pit, model.fit.pit, f"{title}intervals on outcomes"))
     return panels
 
 
@@ -124,15 +122,25 @@ def _errors(contrasts: list[Contrast], title: str, ax: Axes) -> None:
     ax.set_title(title)
 
 
-def _reliability(curve: Reliability, title: str, ax: Axes) -> None:
-    predicted, observed, low, high = (part[np.argsort(curve.predicted)] for part in curve)
-    ax.fill_between(
-        predicted, low, high, color=BAND, linewidth=0, label="95% if the model is right"
-    )
-    ax.plot(predicted, predicted, color=TRUE, linewidth=0.8)
-    ax.plot(predicted, observed, "o-", color=HELD, markersize=4, label="observed")
-    ax.set(title=title, xlabel="Predicted mean (left out)", ylabel="Mean outcome")
-    ax.legend(loc="upper left")
+def _residuals(curve: Curve, title: str, ax: Axes) -> None:
+    """The mean residual in each cell with its 95% range; for a pair, as several lines."""
+    pattern, count = curve.pattern, curve.pattern.error.shape[1]
+    ax.axhline(0, color=TRUE, linewidth=0.8)
+    for j in range(count):
+        if not (used := np.isfinite(pattern.error[:, j])).any():
+            continue
+        gap, error = (pattern.observed - pattern.predicted)[used, j], pattern.error[used, j]
+        color: Any = FAULT if curve.is_fault else HELD
+        if count > 1:
+            color = plt.colormaps["viridis"](0.85 * j / (count - 1))
+        label = f"{pattern.centres[-1][used, j].mean():.2g}"
+        ax.errorbar(
+            pattern.centres[0][used, j], gap, 2 * error, fmt="o-", ms=4, c=color, label=label
+        )
+    if count > 1:
+        ax.legend(title=curve.names[1], title_fontsize="small")
+    action = "" if pattern.group is None else f" ({pattern.group})"
+    ax.set(title=f"{title}residuals{action}", xlabel=curve.names[0], ylabel="Outcome − prediction")
 
 
 def _pit(pit: np.ndarray, title: str, ax: Axes) -> None:

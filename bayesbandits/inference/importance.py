@@ -32,6 +32,11 @@ class Weighted(NamedTuple):
     weights: Any
     khat: Any
 
+    @classmethod
+    def evenly(cls, z: Any) -> "Weighted":
+        """Draws from the posterior itself."""
+        return cls(z, np.full(len(z), 1 / len(z)), 0.0)
+
     @property
     def is_unstable(self) -> Any:
         """Whether the weights are uneven and so heavy-tailed that their averages mean little."""

@@ -40,6 +40,7 @@ class Modes(NamedTuple):
             That point is then the only one.
         is_tangled: Whether it met several modes, and a Gaussian describes the heaviest badly, as
             in a neural network.
+        is_start_lost: Whether the first climb ended where the mass is negligible.
     """
 
     means: Any
@@ -49,12 +50,13 @@ class Modes(NamedTuple):
     shares: Any
     converged: Any
     is_tangled: Any
+    is_start_lost: Any
 
     @classmethod
     def only(cls, gaussian: Gaussian) -> "Modes":
         """The single mode of a Laplace approximation."""
         shape = pick(_shape(gaussian), None)
-        return cls(*shape, jnp.ones(1), gaussian.info["converged"], jnp.array(False))
+        return cls(*shape, jnp.ones(1), gaussian.info["converged"], *jnp.zeros(2, bool))
 
     @property
     def heaviest(self) -> Gaussian:
@@ -89,6 +91,7 @@ class _End(NamedTuple):
 
 class _Search(NamedTuple):
     ends: _End  # with a leading axis over slots
+    first_log_mass: Array
     climbs: Array
     found: Array
     steps: Array
@@ -128,12 +131,15 @@ def search(
         kept = select(keep, end, pick(ends, slot))
         ends = jax.tree.map(lambda all_of, one: all_of.at[slot].set(one), ends, kept)
         found = state.found + (is_new & end.converged)
-        return _Search(ends, state.climbs + 1, found, state.steps + summit.steps)
+        first = jnp.where(state.climbs == 0, end.log_mass, state.first_log_mass)
+        return _Search(ends, first, state.climbs + 1, found, state.steps + summit.steps)
 
     slots = int(np.clip(MOST_SLOT_NUMBERS // size**2, 2, SLOTS))
     empty = (start, np.eye(size), np.eye(size), *np.array([0, -np.inf, 0]), np.False_)
     ends = _End(*(jnp.broadcast_to(part, (slots, *part.shape)) for part in empty))
-    state = jax.lax.while_loop(unfinished, one_more, _Search(ends, *jnp.zeros(3, int)))
+    state = jax.lax.while_loop(
+        unfinished, one_more, _Search(ends, jnp.zeros(()), *jnp.zeros(3, int))
+    )
     return _ranked(state)
 
 
@@ -175,4 +181,5 @@ def _ranked(state: _Search) -> Modes:
     # Empty slots repeat the heaviest, so that every number is finite.
     shape = pick(ends[:4], jnp.arange(len(order)) * (shares > 0))
     is_tangled = (state.found > 1) & (top.roughness > MOST_ROUGHNESS)
-    return Modes(*shape, shares, top.converged, is_tangled)
+    is_start_lost = top.converged & (state.first_log_mass < top.log_mass - NEGLIGIBLE)
+    return Modes(*shape, shares, top.converged, is_tangled, is_start_lost)

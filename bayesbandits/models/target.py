@@ -54,6 +54,11 @@ class Target(abc.ABC):
         return True
 
     @property
+    def is_binary(self) -> bool:
+        """Whether y takes exactly 0 and 1."""
+        return np.array_equal(self.accepts(np.array([0, 1, 0.5, 2])), [1, 1, 0, 0])
+
+    @property
     def has_mean(self) -> bool:
         """Whether `response` knows the mean. Only `bb.fit` takes a model for which it does not."""
         return True

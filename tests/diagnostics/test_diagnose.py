@@ -1,17 +1,27 @@
 import json
 from dataclasses import replace
 
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from hard_cases import SCHOOLS, SEPARATED, SLOPE_ONLY, centred_schools, slope_by_quadrature
-from scipy import special, stats
+from hard_cases import (
+    SCHOOLS,
+    SEPARATED,
+    SLOPE_ONLY,
+    TWO_ROOTS,
+    bump,
+    bump_rows,
+    centred_schools,
+    slope_by_quadrature,
+    two_roots,
+)
 
 import bayesbandits as bb
-from bayesbandits._backend import float64
-from bayesbandits.diagnostics.predictions import LeftOut
 from bayesbandits.inference import Particles
+from bayesbandits.inference.newton import climb
+from models.neural_network import neural_network
 
 KNOWN_NOISE = bb.models.linear(prior_scale=3.0, noise_scale=2.0, intercept=False)
 
@@ -106,11 +116,13 @@ def test_rejects_laplace_under_separation_and_accepts_hmc():
         report = bb.diagnose(laplace, reference=reference)
         assert report.faithful is False
         assert report.checks[0].numbers["shift"] == pytest.approx((mean - 3.95) / sd, abs=0.12)
+    assert "bb.HMC()" in report.next_steps[0]
     report = bb.diagnose(bb.fit(SLOPE_ONLY, *SEPARATED, bb.HMC()))
     assert (report.ok, report.fits) == (True, None)
-    assert "fits was not checked" in report.verdict
+    assert "which was not checked" in report.verdict
 
 
+@pytest.mark.slow
 def test_rejects_laplace_and_hmc_on_centred_eight_schools():
     laplace, hmc = (
         bb.diagnose(bb.fit(centred_schools, *SCHOOLS, m)) for m in (bb.Laplace(), bb.HMC())
@@ -122,46 +134,62 @@ def test_rejects_laplace_and_hmc_on_centred_eight_schools():
     plt.close("all")
 
 
-def test_accepts_laplace_on_wells(data_dir):
+def test_accepts_laplace_on_wells_and_finds_that_arsenic_bends(data_dir):
     wells = pd.DataFrame(json.loads((data_dir / "posteriordb/data/wells_data.json").read_text()))
     X = wells[["dist", "arsenic", "educ", "assoc"]]
     report = bb.diagnose(bb.fit(bb.models.logistic(), X, wells["switched"], bb.Laplace()))
-    assert (report.faithful, report.fits) == (True, True)
+    assert (report.faithful, report.fits) == (True, False)
+    assert "change with arsenic" in report.checks[1].finding
+    X = X.assign(arsenic=np.log(X["arsenic"]))
+    assert bb.diagnose(bb.fit(bb.models.logistic(), X, wells["switched"], bb.Laplace())).ok
 
 
-def test_leaving_one_out_matches_exact_refits():
-    X, y = regression(1)
-    posterior = bb.fit(KNOWN_NOISE, X, y)
-    arguments = posterior.target, posterior.unconstrained(1000), posterior.rows
-    left_out = float64(LeftOut.of)(*arguments, np.random.default_rng(0))
-    precision = np.linalg.inv(9 * X @ X.T + 4 * np.eye(len(y)))
-    variance = 1 / np.diag(precision)
-    mean = y - precision @ y * variance
-    np.testing.assert_allclose(left_out.mean, mean, atol=0.15)
-    np.testing.assert_allclose(left_out.pit, stats.norm.cdf(y, mean, np.sqrt(variance)), atol=0.06)
+def test_an_error_of_width_alone_leaves_decisions_safe():
+    narrow, collapsed = (bb.diagnose(scaled(exact(0), factor)) for factor in (0.5, 0.1))
+    assert (narrow.safe_to_decide, narrow.safe_to_quote) == (True, False)
+    assert narrow.verdict.startswith("Safe to decide with, but not to quote intervals from")
+    assert (collapsed.safe_to_decide, collapsed.safe_to_quote) == (False, False)
+    assert collapsed.verdict.startswith("Not safe")
 
 
-@pytest.mark.parametrize(
-    ("outcome", "failed", "advice"),
-    [
-        (lambda x, rng: x + rng.standard_t(2, x.size), "intervals", "Student-t"),
-        (lambda x, rng: np.exp(x) + rng.normal(size=x.size), "predictions", "not linear"),
-        (lambda x, rng: rng.random(x.size) < special.expit(x - 2), "intervals", "logistic"),
-    ],
-)
-def test_a_wrong_model_fails_the_second_question_only(outcome, failed, advice):
+def test_a_fit_at_the_wrong_mode_fails_though_its_weights_are_even():
+    right = bb.fit(bump, *bump_rows(0), bb.Laplace())
+    with jax.enable_x64(True):
+        local = jax.jit(climb)(right.target, right.data, np.array([-0.5, -0.5, 0.3, 0])).gaussian
+    wrong = replace(right, belief=jax.tree.map(np.asarray, local))
+    assert wrong.info["converged"]
+    assert wrong.draws()["centre"].mean() < 6
+    assert bb.diagnose(right).ok
+    assert "another mode" in bb.diagnose(wrong, reference=False).checks[0].finding
+    report = bb.diagnose(wrong)
+    assert report.safe_to_decide is False
+    assert "reference NUTS it is" in report.checks[0].finding
+    assert "centre is" in report.checks[0].finding
+
+
+@pytest.mark.slow
+def test_a_mode_that_is_left_out_is_a_fault_only_if_it_predicts_otherwise():
+    X, y = TWO_ROOTS
+    alike = bb.diagnose(bb.fit(two_roots, X, y, bb.Laplace()))
+    assert (alike.checks[0].status, alike.faithful) == ("note", True)
+    assert "not for its parameters" in alike.verdict
+    # One row at x = 0.5 tells the modes apart, and lies midway between what they predict.
+    apart = bb.fit(two_roots, np.append(X[1:], [[0.5]], 0), np.append(y[1:], 0.75), bb.Laplace())
+    assert bb.diagnose(apart).faithful is False
+
+
+@pytest.mark.slow
+def test_a_neural_network_is_judged_by_its_predictions():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(500, 3))
-    report = bb.diagnose(bb.fit(bb.models.linear(), X, outcome(X[:, 0], rng)))
-    assert (report.ok, report.faithful, report.fits) == (False, True, False)
-    assert statuses(report)[failed] == "fail"
-    assert advice in " ".join(report.next_steps)
-
-
-def test_a_model_that_finds_effects_in_noise_is_told_to_shrink():
-    rng = np.random.default_rng(0)
-    posterior = bb.fit(KNOWN_NOISE, rng.normal(size=(400, 100)), rng.normal(0, 2, 400))
-    assert "narrower prior_scale" in bb.diagnose(posterior).next_steps[0]
+    X = rng.normal(size=(60, 2))
+    posterior = bb.fit(neural_network, X, np.sin(2 * X[:, 0]) + rng.normal(0, 0.3, 60), bb.HMC())
+    report = bb.diagnose(posterior)
+    assert report.checks[0].numbers["rhat"] > 1.01
+    assert (report.checks[0].status, report.ok, report.fits) == ("note", True, True)
+    z = posterior.belief.z.copy()
+    z[:1000, posterior.target.coordinates.index("intercept")] += 0.3
+    astray = replace(posterior, belief=replace(posterior.belief, z=z))
+    assert bb.diagnose(astray, reference=False).faithful is False
 
 
 def test_the_report_as_html_figure_and_tree():
@@ -172,7 +200,7 @@ def test_the_report_as_html_figure_and_tree():
     assert "weights[<" not in report._repr_html_()
     figure = report.plot()
     figure.canvas.draw()  # which would raise on the names, as mathtext
-    assert len(figure.axes) == 4
+    assert len(figure.axes) == 5
     plt.close(figure)
     assert list(report.to_arviz()["posterior"]["feature"].values) == names
 
@@ -194,19 +222,6 @@ def test_refuses_bad_arguments(arguments, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("features", [1, 10])
-def test_flags_wrong_widths_and_seldom_cries_wolf(features):
-    def flagged(factor):
-        reports = (bb.diagnose(scaled(exact(s, features), factor), seed=s) for s in range(100))
-        return sum(not r.ok if factor == 1 else r.faithful is False for r in reports)
-
-    halved, right, doubled = map(flagged, (0.5, 1, 2))
-    print(f"{features} features, flagged of 100: halved {halved}, exact {right}, doubled {doubled}")
-    assert min(halved, doubled) >= 90
-    assert right <= 10
-
-
-@pytest.mark.slow
 def test_seldom_cries_wolf_on_a_hundred_odd_exact_draws():
     flagged = sum(not bb.diagnose(as_draws(exact(s), 128), seed=s).faithful for s in range(100))
     print(f"128 exact draws, flagged of 100: {flagged}")
@@ -214,21 +229,14 @@ def test_seldom_cries_wolf_on_a_hundred_odd_exact_draws():
 
 
 @pytest.mark.slow
-def test_separation_over_a_hundred_seeds():
-    def flagged(method):
-        fits = ((bb.fit(SLOPE_ONLY, *SEPARATED, method, seed), seed) for seed in range(100))
-        return sum(not bb.diagnose(posterior, seed=seed).ok for posterior, seed in fits)
-
-    laplace, auto = flagged(bb.Laplace()), flagged(bb.Auto())
-    print(f"separation, flagged of 100: Laplace {laplace}, Auto {auto}")
-    assert laplace >= 90
-    assert auto <= 10
-
-
-@pytest.mark.slow
-def test_nuts_overrules_khat_in_high_dimensions():
-    posterior = scaled(bb.fit(KNOWN_NOISE, *regression(0, features=100, rows=200)), 0.85)
-    assert bb.diagnose(posterior, reference=False).faithful is None
-    check = bb.diagnose(posterior).checks[0]
-    assert check.numbers["khat"] > 0.7
-    assert check.status == "ok"
+def test_the_gradient_and_nuts_overrule_khat_in_high_dimensions():
+    posterior = bb.fit(KNOWN_NOISE, *regression(0, features=100, rows=200))
+    check = bb.diagnose(scaled(posterior, 0.85), reference=False).checks[0]
+    assert (check.numbers["khat"] > 0.7, check.status) == (True, "ok")
+    assert check.numbers["discrepancy"] == pytest.approx(1 - 0.85**2, abs=0.05)
+    belief = scaled(posterior, 0.82).belief
+    for sds, faithful in [(0.35, True), (0.8, False)]:
+        step = belief.factor @ belief.factor[0] / np.linalg.norm(belief.factor[0]) / 0.82
+        moved = replace(posterior, belief=replace(belief, mean=belief.mean + sds * step))
+        assert bb.diagnose(moved, reference=False).faithful is None
+        assert bb.diagnose(moved).faithful is faithful

@@ -6,6 +6,7 @@ from scipy import special
 import bayesbandits as bb
 
 ACTIONS = ["a", "b"]
+LINEAR = bb.LinTS(reward=bb.models.linear())
 SLOPES = {"a": 1.0, "b": -1.0}
 
 
@@ -34,10 +35,10 @@ def test_a_healthy_agent_passes_every_check(healthy):
     report = bb.diagnose(healthy)
     assert report.ok
     assert set(report.numbers["status"]) == {"ok"}
-    assert "reference NUTS" in check(report, "action probabilities").finding
+    assert (report.safe_to_decide, report.safe_to_quote) == (True, True)
     assert list(report.by_action("compliance").index) == ACTIONS
     assert list(report.to_arviz("compliance")["posterior"]["action"].values) == ACTIONS
-    assert len(report.plot().axes) == 8
+    assert len(report.plot().axes) == 10
     plt.close("all")
 
 
@@ -83,10 +84,71 @@ def test_an_agent_fitted_on_a_log_needs_that_log_for_confounding():
     assert check(report, "overrides").status == "note"
 
 
-def test_drift_fails():
+def test_drift_fails_and_a_half_life_mends_it():
     report = bb.diagnose(play(bb.LinTS(), turns_at=200))
     assert check(report, "reward drift").status == "fail"
-    assert any("half_life" in step for step in report.next_steps)
+    assert report.safe_to_decide is False
+    assert "half_life" in report.next_steps[0]
+    assert bb.diagnose(play(bb.LinTS(half_life=60), turns_at=200)).ok
+
+
+def two_actions(policy, reward, rounds=400, **settings):
+    """`reward(x, action, rng)` may be None. Each decision's id and time are its number."""
+    clock, rng = [0], np.random.default_rng(0)
+    agent = bb.Agent(policy, ACTIONS, seed=0, clock=lambda: clock[0], **settings)
+    for clock[0], x in enumerate(rng.normal(size=(rounds, 2))):
+        decision = agent.decide(x, id=f"d{clock[0]}")
+        agent.observe(decision, taken=decision.action, reward=reward(x, decision.action, rng))
+    return agent
+
+
+@pytest.mark.filterwarnings("ignore:.*reward_window")
+def test_only_clicks_fail_and_a_window_mends_it():
+    def click(x, action, rng):
+        return 1.0 if rng.random() < {"a": 0.02, "b": 0.1}[action] else None
+
+    policy = bb.LinTS(reward=bb.models.logistic())
+    report = bb.diagnose(two_actions(policy, click, rounds=1500), reference=False)
+    assert check(report, "missing rewards").status == "fail"
+    assert report.safe_to_decide is False
+    assert any(
+        "reward_window=" in step and "default_reward=0" in step for step in report.next_steps
+    )
+    mended = two_actions(policy, click, rounds=1500, reward_window=5, default_reward=0)
+    assert "reward_window" not in str(bb.diagnose(mended, reference=False))
+    assert mended.predict([0, 0])["value"]["b"] == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:.*reward_window")
+@pytest.mark.parametrize(("kept", "statuses"), [(0.9, []), (0.5, ["note"]), (0.1, ["fail"])])
+def test_positive_amounts_are_suspect_only_when_most_are_missing(kept, statuses):
+    agent = two_actions(LINEAR, lambda x, a, rng: 9 + rng.normal() if rng.random() < kept else None)
+    assert [c.status for c in bb.diagnose(agent).checks if "missing" in c.name] == statuses
+
+
+def test_a_dominating_row_is_named_by_its_decision():
+    typos = iter([0] * 123 + [1e4] + [0] * 400)
+    report = bb.diagnose(two_actions(LINEAR, lambda x, a, rng: next(typos) + rng.normal()))
+    assert check(report, "reward rows").status == "fail"
+    assert "decision 'd123'" in report.next_steps[0]
+
+
+@pytest.mark.parametrize(("lead", "is_safe"), [(40.0, True), (0.5, False)])
+def test_a_missed_bend_spoils_decisions_only_if_actions_are_close(lead, is_safe):
+    def reward(x, action, rng):
+        return lead * (action == "a") + 1.5 * x[1] ** 2 + rng.normal()
+
+    report = bb.diagnose(two_actions(LINEAR, reward))
+    assert "x1" in check(report, "reward features").finding
+    assert (report.safe_to_decide, report.safe_to_quote) == (is_safe, False)
+
+
+def test_an_error_that_changes_no_decision_is_safe_to_decide_with():
+    policy = bb.CompTS(compliance=bb.models.logistic(), inference={"compliance": bb.Laplace()})
+    agent = two_actions(policy, lambda x, a, rng: 8 * (a == "a") + rng.normal())
+    report = bb.diagnose(agent, reference=False)
+    assert (report.faithful, report.safe_to_decide, report.safe_to_quote) == (False, True, False)
+    assert "about 0% of decisions" in report.verdict
 
 
 def test_agents_with_nothing_to_check():

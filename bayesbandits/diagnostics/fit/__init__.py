@@ -1,0 +1,1 @@
+"""Does the model fit? Checks of its means, its noise, and rows that dominate it."""

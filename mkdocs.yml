@@ -21,7 +21,7 @@ plugins:
 nav:
   - index.md
   - Run a bandit: [agent.md, service.md, policies.md, models.md, evaluation.md]
-  - Trust it: [diagnostics.md, calibration.md, choosing-inference.md]
+  - Trust it: [diagnostics.md, calibration.md, tracking.md, choosing-inference.md]
   - Experiment: [simulation.md, datasets.md, gallery.md, extending.md]
   - The papers: [non-compliant.md, missing-rewards.md]
   - Reference: [performance.md, api.md, file-format.md, architecture.md]

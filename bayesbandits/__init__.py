@@ -9,6 +9,7 @@ from bayesbandits.diagnostics.comparison import compare_inference
 from bayesbandits.diagnostics.conformance import check
 from bayesbandits.diagnostics.diagnosis import diagnose
 from bayesbandits.diagnostics.sbc.calibrate import calibrate
+from bayesbandits.diagnostics.tracking.track import track
 from bayesbandits.envs.base import Env
 from bayesbandits.evaluation.auditing.audit import audit
 from bayesbandits.evaluation.auditing.report import Audit
@@ -80,4 +81,5 @@ __all__ = [
     "models",
     "regret_bound",
     "simulate",
+    "track",
 ]

@@ -11,12 +11,14 @@ import numpy as np
 from bayesbandits import _checks
 from bayesbandits.data.rows import Data
 from bayesbandits.diagnostics import evidence
+from bayesbandits.diagnostics.contrast import resampled
 from bayesbandits.diagnostics.evidence import Mixing, Predictions
 from bayesbandits.inference.methods.hmc import HMC
 from bayesbandits.inference.modes import Modes
 from bayesbandits.inference.posterior import Posterior
 
 NUTS = HMC(draws=500, warmup=300)
+LEAST_WEIGHTED, MOST_KHAT = 800, 0.5  # for importance weights on Laplace to stand in for NUTS
 
 
 class Reference(NamedTuple):
@@ -40,6 +42,25 @@ class Reference(NamedTuple):
             if mixing.can_judge or not mixing.is_nearly_healthy:
                 break
         return cls(chains.z, mixing, is_identified)
+
+
+def true_draws(
+    posterior: Posterior, capacity: int, nuts: HMC | None, seed: int
+) -> tuple[np.ndarray | None, float]:
+    """Equally weighted draws of z, or None if none can be trusted, and their effective number.
+
+    Without `nuts`, weighted draws from Laplace serve where they are accurate.
+    `capacity` is the most rows of any posterior that should share the compilation.
+    """
+    data = evidence.padded(posterior.rows, capacity, posterior.folded)
+    modes = evidence.modes(posterior, data, seed)
+    if nuts is None and modes.converged and not (modes.is_tangled or modes.elsewhere):
+        weighted: Any = evidence.importance(replace(posterior, belief=modes.heaviest), data, seed)
+        count = weighted.effective_draws
+        if count >= LEAST_WEIGHTED and (weighted.khat <= MOST_KHAT or weighted.is_even):
+            return resampled(weighted.z, weighted.weights), count
+    z, mixing, _ = Reference.of(posterior, data, modes, nuts or NUTS, seed)
+    return z if mixing.can_judge else None, mixing.ess
 
 
 def check_reference(reference: Any) -> None:

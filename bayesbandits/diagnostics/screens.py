@@ -132,7 +132,7 @@ def _beside_modes(case: Case, verdict: Verdict, modes: Modes) -> Verdict:
 
 
 def _by_weights(case: Case, weighted: Weighted) -> Verdict:
-    posterior, count = case.posterior, 1 / (weighted.weights @ weighted.weights)
+    posterior, count = case.posterior, weighted.effective_draws
     numbers, advice = {"khat": float(weighted.khat)}, advice_for(posterior)
     khat = f"k-hat is {weighted.khat:.2f}"
     if is_adrift(posterior):

@@ -13,7 +13,6 @@ from bayesbandits.inference.base import Belief
 from bayesbandits.models.target import Target
 
 MOST_KHAT = 0.7
-# Weights this even move nothing, whatever the shape of their tail.
 EVEN_SHARE = 0.9
 BATCH = 256  # draws evaluated at a time
 
@@ -38,10 +37,19 @@ class Weighted(NamedTuple):
         return cls(z, np.full(len(z), 1 / len(z)), 0.0)
 
     @property
+    def effective_draws(self) -> Any:
+        """How many equally weighted draws these are worth."""
+        return 1 / (self.weights @ self.weights)
+
+    @property
+    def is_even(self) -> Any:
+        """Whether the weights move next to nothing, whatever the shape of their tail."""
+        return self.effective_draws >= EVEN_SHARE * self.weights.size
+
+    @property
     def is_unstable(self) -> Any:
         """Whether the weights are uneven and so heavy-tailed that their averages mean little."""
-        share = 1 / (self.weights.size * (self.weights @ self.weights))
-        return ~((self.khat <= MOST_KHAT) | (share >= EVEN_SHARE))
+        return ~((self.khat <= MOST_KHAT) | self.is_even)
 
 
 class Errors(NamedTuple):

@@ -88,9 +88,7 @@ class Runs:
     ) -> None:
         """Play up to round `until`, handing each stretch to `report`."""
         while self.round < until:
-            if self.round == self._next_look:
-                self.state = self.memory.look(self.state, self.round)
-                self._next_look = self.core.schedule.next_look(self.round)
+            self.refit_if_due()
             stop = min(until, self._next_look)
             words = self._words[ROUNDS], self._words[DECISIONS]
             self.state, trace = _play(
@@ -102,6 +100,12 @@ class Runs:
             played, self.round = np.s_[:, : stop - self.round], stop
             if report is not None:
                 report(pick(to_numpy(Stretch(outcomes, events)), played))
+
+    def refit_if_due(self) -> None:
+        """Do the refits that come before the next round."""
+        if self.round == self._next_look:
+            self.state = self.memory.look(self.state, self.round)
+            self._next_look = self.core.schedule.next_look(self.round)
 
     def posterior(self, name: str, run: int, block: int = 0) -> Posterior:
         """What one run believes now of one model. `run` is a position among these runs."""

@@ -49,17 +49,13 @@ def simulate(
             client's `get_executor()`. None: threads on this machine.
     """
     stage = Stage.of(env)
-    named = dict(policies) if isinstance(policies, Mapping) else {type(policies).__name__: policies}
-    if not named:
-        raise ValueError("policies is empty. Give at least one, as in {'CompTS': bb.CompTS()}.")
+    named = by_name(policies)
     rounds, runs = check_rounds(env, rounds), _checks.count("runs", runs)
     seed = _checks.count("seed", seed, least=0)
     every = -(-rounds * runs // MOST_POINTS) if every is None else _checks.count("every", every)
     size = 2 * 8 * len(LABELS) * len(named) * runs * (rounds // every + 1)
     _checks.fits_in_memory("The result", size, "Raise every=, or lower runs.")
     kept = np.append(np.arange(every, rounds, every), rounds)
-    for name, policy in named.items():
-        check_policy(f"policies[{name!r}]", policy)
     cores = {name: policy.bind(stage.space) for name, policy in named.items()}
     parts = {name: plan(stage, core, rounds, runs) for name, core in cores.items()}
 
@@ -90,6 +86,16 @@ def simulate(
                 raise
             seconds.append(time.perf_counter() - began)
     return Result.of(list(named), kept, values, seconds)
+
+
+def by_name(policies: Any) -> dict[str, Policy]:
+    """The argument `policies`, checked; a single policy is named after its class."""
+    named = dict(policies) if isinstance(policies, Mapping) else {type(policies).__name__: policies}
+    if not named:
+        raise ValueError("policies is empty. Give at least one, as in {'CompTS': bb.CompTS()}.")
+    for name, policy in named.items():
+        check_policy(f"policies[{name!r}]", policy)
+    return named
 
 
 def check_rounds(env: Env, rounds: int | None) -> int:

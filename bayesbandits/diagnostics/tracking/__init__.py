@@ -1,0 +1,1 @@
+"""`bb.track`: posteriors followed against a reference while their policies play."""

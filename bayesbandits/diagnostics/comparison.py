@@ -74,17 +74,13 @@ class Comparison:
 
     def plot(self) -> "Figure":
         """The parameter on which the methods differ most, all their errors, and error by time."""
-        import matplotlib.pyplot as plt
-
-        from bayesbandits.diagnostics.report_plot import STYLE, TRUE, density, error_axes
+        from bayesbandits.diagnostics.report_plot import TRUE, density, error_axes, styled
 
         size, contrasts = self.reference.target.size, list(self.contrasts.values())
         worst = np.argmax(np.sum([np.log1p(c.severity[:size]) for c in contrasts], axis=0))
         true = self.reference.unconstrained(DRAWS)[:, worst]
-        with plt.rc_context(STYLE):
-            figure, (left, middle, right) = plt.subplots(
-                1, 3, figsize=(11, 3.3), layout="constrained"
-            )
+        with styled(11, 3.3) as figure:
+            left, middle, right = figure.subplots(1, 3)
             handles = [density(left, (true - true.mean()) / true.std(), TRUE, "", fill=True)]
             for i, (name, posterior) in enumerate(self.posteriors.items()):
                 held = (posterior.unconstrained(DRAWS)[:, worst] - true.mean()) / true.std()

@@ -1,6 +1,7 @@
 """The figure of a `Report`, and the panels that it shares with a `Comparison`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,15 @@ STYLE: Any = {
 Panel = Callable[[Axes], None]
 
 
+@contextmanager
+def styled(width: float, height: float) -> Iterator[Figure]:
+    """A new figure, with `STYLE` in force while it is filled."""
+    # A notebook's first figure turns on its inline mode, which leaving rc_context would undo.
+    figure = plt.figure(figsize=(width, height), layout="constrained")
+    with plt.rc_context(STYLE):
+        yield figure
+
+
 def plot_report(models: Mapping[str, ModelReport], chances: np.ndarray | None) -> Figure:
     """Each model's panels in a row; the action probabilities close the last."""
     rows = [_panels(name, model) for name, model in models.items()] or [[]]
@@ -38,9 +48,7 @@ def plot_report(models: Mapping[str, ModelReport], chances: np.ndarray | None) -
     if not (rows := [row for row in rows if row]):
         raise ValueError("No check of this report has anything to plot. Print it to see why.")
     width = max(map(len, rows))
-    with plt.rc_context(STYLE):
-        size = (3.3 * width, 3.0 * len(rows))
-        figure = plt.figure(figsize=size, layout="constrained")
+    with styled(3.3 * width, 3.0 * len(rows)) as figure:
         grid = figure.add_gridspec(len(rows), width)
         for i, row in enumerate(rows):
             for j, panel in enumerate(row):

@@ -2,11 +2,12 @@
 
 Each test adds up the residuals under some weights, S = Σ φ·r, and compares S² with its variance.
 That is the larger of what the model predicts and what the residuals show. Either alone raises
-false alarms: the first under uneven noise, the second under rare events. The weights φ are cells
-of a column's ranks, which see any shape, or a square or a product, which see those sooner.
+false alarms: the first under uneven noise, the second under rare events. Along one column the
+weights φ are cells of its ranks, which see any shape, or its square, which sees a bend sooner. Over
+a pair they are products of a line, a bend or a step in each; two steps make a rule's corner.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from bayesbandits._backend import pick
 MOST_PAIRED = 64  # of more columns, those whose own residuals are the most suspect are paired
 MOST_PATTERNS = 5
 ROWS_A_CELL, MOST_CELLS = 20, 8
+STEPS = (0.25, 0.5, 0.75)
+SHAPES = 2 + len(STEPS)  # of each column of a pair
 
 
 class Residuals(NamedTuple):
@@ -99,7 +102,9 @@ def find(
         tests = _Tests(*map(np.concatenate, zip(*each, strict=True)))
         # Pairs are many, so they share out half of the level and single columns the other half.
         is_pair = tests.columns[:, 1] >= 0
-        places = np.where(is_pair, is_pair.sum(), (~is_pair).sum()) * (1 + is_pair.any())
+        places = np.where(is_pair, is_pair.sum() * SHAPES**2, (~is_pair).sum()) * (
+            1 + is_pair.any()
+        )
         p_values = np.minimum(places * special.chdtrc(np.maximum(tests.dof, 1), tests.statistic), 1)
         is_open = tests.dof > 0
         for fault in faults:
@@ -145,54 +150,46 @@ def _terms(rows: Residuals) -> np.ndarray:
 
 
 def _tests(rows: Residuals, ranks: np.ndarray) -> _Tests:
-    terms = _terms(rows)
-
-    def scored(columns: Any, sums: np.ndarray) -> _Tests:
-        """From the terms (4, tests, cells) summed under φ, φ², φ² and φ²."""
-        variance, is_used = np.maximum(sums[1], sums[2]), sums[3] > 1e-9
-        statistic = np.sum(is_used * sums[0] ** 2 / (variance + 1e-300), axis=1)
-        squares = np.sum(is_used * (sums[0] ** 2 - variance) / (sums[3] + 1e-300), axis=1)
-        bias = np.sqrt(np.maximum(squares, 0) / terms[3].sum())
-        return _Tests(columns, statistic, is_used.sum(1), bias)
-
-    scores = special.ndtri(ranks)
-    scores -= scores.mean(0)
-    singles = [scored(*each) for each in _single_sums(rows.columns, ranks, scores, terms)]
-    varying = np.flatnonzero(np.ptp(ranks, axis=0) > 0)
-    paired = np.sort(varying[np.argsort(-singles[0].clarity[varying])[:MOST_PAIRED]])
-    pairs = [scored(*each) for each in _pair_sums(paired, ranks, scores, terms)]
-    # Each of two tests of the same columns sees only part of the error, so both get the larger.
-    both = [
-        one._replace(bias=np.maximum(a.bias, b.bias)) for a, b in (singles, pairs) for one in (a, b)
-    ]
-    return _Tests(*map(np.concatenate, zip(*both, strict=True)))
-
-
-def _single_sums(
-    values: np.ndarray, ranks: np.ndarray, scores: np.ndarray, terms: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    columns = np.column_stack([np.arange(ranks.shape[1]), np.full(ranks.shape[1], -1)])
+    terms, width = _terms(rows), ranks.shape[1]
+    singles = np.column_stack([np.arange(width), np.full(width, -1)])
+    line, values = (part - part.mean(0) for part in (special.ndtri(ranks), rows.columns))
+    # The model has usually fitted the values' own line, so only the rest of a square is left.
+    bend = line**2 - np.mean(line**2, axis=0)
+    bend -= values * np.sum(values * bend, axis=0) / (np.sum(values**2, axis=0) + 1e-300)
     cells, count = _cells(ranks, paired=False)
-    yield columns, np.stack([terms @ (cells == cell) for cell in range(count)], axis=-1)
-    # The model has usually fitted the line, so only the bend is left to find.
-    line, bend = values - values.mean(0), scores**2 - np.mean(scores**2, axis=0)
-    bend -= line * np.sum(line * bend, axis=0) / (np.sum(line**2, axis=0) + 1e-300)
-    yield columns, np.vstack([terms[:1] @ bend, terms[1:] @ bend**2])[..., None]
+    in_cells = np.stack([terms @ (cells == cell) for cell in range(count)], axis=-1)
+    by_cells = _scored(singles, in_cells, terms)
+    by_bend = _scored(singles, np.vstack([terms[:1] @ bend, terms[1:] @ bend**2])[..., None], terms)
+    # Each of the two sees only part of a column's error, so both get the larger size.
+    bias = np.maximum(by_cells.bias, by_bend.bias)
+    varying = np.flatnonzero(np.ptp(ranks, axis=0) > 0)
+    paired = np.sort(varying[np.argsort(-by_cells.clarity[varying])[:MOST_PAIRED]])
+    steps = [ranks[:, paired] > step for step in STEPS]
+    shapes = np.stack([line[:, paired], bend[:, paired], *steps], axis=-1)
+    by_pairs = _pair_tests(paired, shapes - shapes.mean(0), terms)
+    each = by_cells._replace(bias=bias), by_bend._replace(bias=bias), by_pairs
+    return _Tests(*map(np.concatenate, zip(*each, strict=True)))
 
 
-def _pair_sums(
-    paired: np.ndarray, ranks: np.ndarray, scores: np.ndarray, terms: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    i, j = np.triu_indices(len(paired), 1)
-    columns, scores = np.column_stack([paired[i], paired[j]]), scores[:, paired]
-    cells, count = _cells(ranks[:, paired], paired=True)
-    member = (cells[..., None] == np.arange(count)).reshape(len(cells), -1).astype(float)
-    grids = np.array([(member.T * term) @ member for term in terms])
-    grids = grids.reshape(4, len(paired), count, len(paired), count).swapaxes(2, 3)[:, i, j]
-    yield columns, grids.reshape(4, len(i), count**2)
-    factors = [scores, *[scores**2] * 3]
+def _pair_tests(paired: np.ndarray, shapes: np.ndarray, terms: np.ndarray) -> _Tests:
+    """For each pair of columns, the clearest product of their shapes (n, columns, SHAPES)."""
+    flat, count = shapes.reshape(len(shapes), -1), len(paired)
+    factors, (i, j) = [flat, *[flat**2] * 3], np.triu_indices(count, 1)
     sums = np.array([(f.T * term) @ f for f, term in zip(factors, terms, strict=True)])
-    yield columns, sums[:, i, j, None]
+    sums = sums.reshape(4, count, SHAPES, count, SHAPES).swapaxes(2, 3)[:, i, j]
+    columns = np.repeat(np.column_stack([paired[i], paired[j]]), SHAPES**2, axis=0)
+    tests = _scored(columns, sums.reshape(4, len(columns), 1), terms)
+    clearest = tests.statistic.reshape(len(i), SHAPES**2).argmax(1)
+    return pick(tests, np.arange(len(i)) * SHAPES**2 + clearest)
+
+
+def _scored(columns: np.ndarray, sums: np.ndarray, terms: np.ndarray) -> _Tests:
+    """From the `terms` summed (4, tests, cells) under φ, φ², φ² and φ²."""
+    variance, is_used = np.maximum(sums[1], sums[2]), sums[3] > 1e-9
+    statistic = np.sum(is_used * sums[0] ** 2 / (variance + 1e-300), axis=1)
+    squares = np.sum(is_used * (sums[0] ** 2 - variance) / (sums[3] + 1e-300), axis=1)
+    bias = np.sqrt(np.maximum(squares, 0) / terms[3].sum())
+    return _Tests(columns, statistic, is_used.sum(1), bias)
 
 
 def _table(

@@ -101,15 +101,14 @@ class Tracking:
 
     def plot(self) -> "Figure":
         """Six panels over the rounds, with bands of two standard errors."""
-        import matplotlib.pyplot as plt
         from matplotlib.lines import Line2D
 
-        from bayesbandits.diagnostics.report_plot import STYLE, TRUE
+        from bayesbandits.diagnostics.report_plot import TRUE, styled
 
         rounds, names = self.data["round"].values, self.data["policy"].values
         colours = [COLOURS[i % len(COLOURS)] for i in range(len(names))]
-        with plt.rc_context(STYLE):
-            figure, axes = plt.subplots(2, 3, figsize=(11, 5.6), sharex=True, layout="constrained")
+        with styled(11, 5.6) as figure:
+            axes = figure.subplots(2, 3, sharex=True)
             for ax, (name, (label, perfect)) in zip(axes.flat, PANELS.items(), strict=True):
                 for model in self._models if name in OF_MODEL else [None]:
                     values = self.data[name] if model is None else self.data[name].sel(model=model)

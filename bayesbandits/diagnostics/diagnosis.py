@@ -89,6 +89,7 @@ def _diagnose_agent(
         posteriors = {name: reports.posterior(state, name) for name in names}
         held = jax.tree.map(np.array, engine.state)
         past, stats = _past(agent, state, log, columns), agent.stats
+        are_overdue = state.hears_only_successes()
         active = None if state.actions is None else np.array(state.actions.active)
         labels = None if state.actions is None else tuple(state.actions.labels)
     checks, models = [], {}
@@ -108,7 +109,7 @@ def _diagnose_agent(
     if biases and decider is not None:
         risk = decisions.at_risk(decider, biases)
         checks = [_with_risk(check, risk) for check in checks]
-    checks += [moved, *feedback.check_successes(rewards, stats)]
+    checks += [moved, *feedback.check_successes(rewards, stats, are_overdue)]
     checks.append(feedback.check_confounding(core, past, rewards, labels, seed))
     return Report(checks, models, chances)
 

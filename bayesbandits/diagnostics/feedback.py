@@ -21,8 +21,13 @@ WINDOW = (
 )
 
 
-def check_successes(rewards: Sequence[Posterior], stats: Mapping[str, int]) -> list[Check]:
-    """Look for rewards that are all positive while many are missing. `stats` are the agent's."""
+def check_successes(
+    rewards: Sequence[Posterior], stats: Mapping[str, int], are_overdue: bool
+) -> list[Check]:
+    """Look for rewards that are all positive while many are missing.
+
+    `stats` are the agent's, and `are_overdue` is its own view that the missing ones will not come.
+    """
     y = np.concatenate([posterior.rows.y for posterior in rewards])
     rounds = sum(stats.get(name, 0) for name in ("decisions", "fitted", "skipped"))
     missing = 1 - stats.get("rewards", 0) / max(rounds, 1)
@@ -34,8 +39,8 @@ def check_successes(rewards: Sequence[Posterior], stats: Mapping[str, int]) -> l
         "successes are reported, the agent cannot see how often an action fails, and needs a "
         "reward_window."
     )
-    # Amounts, unlike clicks, may well all be positive and missing at random.
-    is_fault = np.ptp(y) == 0 or missing >= MOSTLY_MISSING
+    # Amounts, unlike clicks, may well all be positive and missing at random, or on their way.
+    is_fault = np.ptp(y) == 0 or (missing >= MOSTLY_MISSING and are_overdue)
     numbers = {"rows": len(y), "missing": missing}
     return [
         Check("fit", "missing rewards", "fail" if is_fault else "note", finding, WINDOW, numbers)

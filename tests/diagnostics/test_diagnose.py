@@ -152,7 +152,11 @@ def test_an_error_of_width_alone_leaves_decisions_safe():
     assert collapsed.verdict.startswith("Not safe")
 
 
-def test_a_fit_at_the_wrong_mode_fails_though_its_weights_are_even():
+@pytest.mark.parametrize(
+    ("reference", "words"),
+    [(False, "dispersed starts"), pytest.param(None, "(centre is", marks=pytest.mark.slow)],
+)
+def test_a_fit_at_the_wrong_mode_fails_though_its_weights_are_even(reference, words):
     right = bb.fit(bump, *bump_rows(0), bb.Laplace())
     with jax.enable_x64(True):
         local = jax.jit(climb)(right.target, right.data, np.array([-0.5, -0.5, 0.3, 0])).gaussian
@@ -160,11 +164,10 @@ def test_a_fit_at_the_wrong_mode_fails_though_its_weights_are_even():
     assert wrong.info["converged"]
     assert wrong.draws()["centre"].mean() < 6
     assert bb.diagnose(right).ok
-    assert "another mode" in bb.diagnose(wrong, reference=False).checks[0].finding
-    report = bb.diagnose(wrong)
+    report = bb.diagnose(wrong, reference=reference)
     assert report.safe_to_decide is False
-    assert "reference NUTS it is" in report.checks[0].finding
-    assert "centre is" in report.checks[0].finding
+    assert words in report.checks[0].finding
+    assert "another mode" in report.checks[0].finding
 
 
 @pytest.mark.slow

@@ -126,6 +126,14 @@ def test_positive_amounts_are_suspect_only_when_most_are_missing(kept, statuses)
     assert [c.status for c in bb.diagnose(agent).checks if "missing" in c.name] == statuses
 
 
+def test_positive_amounts_that_are_on_their_way_are_no_fault():
+    agent, rng = bb.Agent(LINEAR, ACTIONS, seed=0), np.random.default_rng(0)
+    decisions = [agent.decide(x) for x in rng.normal(size=(1000, 2))]
+    for decision in decisions[:100]:
+        agent.observe(decision, taken=decision.action, reward=9 + rng.normal())
+    assert bb.diagnose(agent).ok
+
+
 def test_a_dominating_row_is_named_by_its_decision():
     typos = iter([0] * 123 + [1e4] + [0] * 400)
     report = bb.diagnose(two_actions(LINEAR, lambda x, a, rng: next(typos) + rng.normal()))

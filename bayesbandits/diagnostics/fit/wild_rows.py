@@ -14,8 +14,8 @@ from bayesbandits.inference.posterior import Posterior
 LEAST_ROWS = 20
 MOST_NAMED = 5
 # A value is wild if its squared distance from the median is this many times that of all ordinary
-# values together. Skewed features come near by chance, and harm nothing if the model is right.
-WILD_OUTCOME, WILD_FEATURE = 4, 100
+# values together. Skewed values come near by chance, and features harm nothing in a right model.
+WILD_OUTCOME, WILD_FEATURE = 25, 100
 # Limits on the posterior variance of a row's log likelihood. It is ½ for a row whose feature alone
 # sets a slope, and half the number of rows for one whose outcome alone sets the noise.
 OUTCOME_SWAY, FEATURE_SWAY = 2.0, 0.1

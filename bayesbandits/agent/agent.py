@@ -92,7 +92,7 @@ class Agent:
         named = None if actions is None else Actions(as_labels(actions, "actions"))
         if named is not None and not named.labels:
             raise ValueError("actions is empty. Name at least one, or leave it out for candidates.")
-        self._start(AgentState(policy, named, _as_seed(seed), settings, clock))
+        self._start(AgentState.new(policy, named, _as_seed(seed), settings, clock))
 
     def decide(
         self,

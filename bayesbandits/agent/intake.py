@@ -58,8 +58,10 @@ class Report(NamedTuple):
 def observe(state: AgentState, decision: Any, parts: Sequence[Any]) -> str:
     """Take in one report. `parts` holds the keyword arguments of `Agent.observe`, in order."""
     now = math.nan if state.settings.reward_window is None else state.now()
+    serial = state.ledger.serial
     outcome, time = _take_one(state, decision, parts, now, False)
-    _conclude(state, outcome, ONE, min(now, time), 1)
+    if outcome >= REPEAT or now == now or state.ledger.serial != serial:
+        _conclude(state, outcome, ONE, min(now, time), 1)
     return OUTCOMES[outcome]
 
 
@@ -91,64 +93,58 @@ def observe_batch(state: AgentState, decisions: Sequence[Any], given: dict[str, 
 
 def apply(state: AgentState, rows: Any, report: Report) -> Any:
     """Apply one report to a row of the ledger, or many to distinct rows. Returns the outcomes."""
-    ledger, settings, ops = state.ledger, state.settings, ONE if type(rows) is int else MANY
-    made, old = ledger.read(rows)
-    window, reward = settings.reward_window, report.reward
+    ledger, window, is_one = state.ledger, state.settings.reward_window, type(rows) is int
+    where, count, each = ops = ONE if is_one else MANY
+    (made, old), (taken, reward, time, event, reason) = ledger.read(rows), report
+    base, is_pending = old, old.status == PENDING
     if window is None:
-        base, is_open, binds = old, old.status == PENDING, old.status <= rules.LEARNED
+        is_open, binds = is_pending, old.status <= rules.LEARNED
     else:
-        base = rules.reopened(old, ops) if ops.count(old.status) else old
-        is_open = binds = (report.time < made.time + window) & (old.status != rules.DROPPED)
-    if ops.count(old.status):  # a decision that has left the log can no longer change
-        is_held = ledger.is_held(rows) if ops is MANY else bool(ledger.is_held(rows))
+        is_open = binds = (time < made.time + window) & (old.status != rules.DROPPED)
+    if count(old.status):  # a decision can change until it leaves the log
+        is_held = bool(ledger.is_held(rows)) if is_one else ledger.is_held(rows)
         is_open, binds = is_open & is_held, binds & is_held
-    if window is not None and report.event is not None:
+        base = old if window is None else rules.reopened(old, ops)
+    if window is not None and event is not None:
         earlier = ledger.events[rows]
-        ledger.write("events", rows, ops.map(_with_event, earlier, report.event, reward, is_open))
-        reward = ops.where(ops.map(_is_resent, earlier, report.event), math.nan, reward)
-    said = report.taken, reward, report.time
+        ledger.write("events", rows, each(_with_event, earlier, event, reward, is_open))
+        reward = where(each(_is_resent, earlier, event), math.nan, reward)
+    assume = state.settings.assume_complied
     new, adds, fault = rules.merged(
-        base, made.action, said, window is not None, settings.assume_complied, ops
+        base, made.action, (taken, reward, time), window is not None, assume, ops
     )
-    if ops.count(fault * binds):
-        first = rows if ops is ONE else int((fault * binds).argmax())
-        raise ValueError(_refusal(state, rows, base, report, fault, None if ops is ONE else first))
-    if report.reason is not None:
-        ledger.write(
-            "reasons", rows, ops.map(_with_reason, ledger.reasons[rows], report.reason, binds)
-        )
-    is_silent = (report.taken == NOT_GIVEN) & (report.reward != report.reward)
-    outcome = ops.where(adds | (fault > 0), LATE, ops.where(is_silent & is_open, WAITING, REPEAT))
-    accepted = adds & is_open
-    if window is None:
-        _note_delays(state, rows, (reward == reward) & (old.reward != old.reward), ops)
-    if not ops.count(accepted):
-        return outcome
-    is_revised = old.status != PENDING
-    outcome = ops.where(
-        accepted, ops.where((new.learned > base.learned) | is_revised, LEARNED, WAITING), outcome
-    )
-    if ops.count(has := accepted & (new.reward == new.reward)):
-        state.engine.check_reward(new.reward if ops is ONE else new.reward[has])  # type: ignore[union-attr]
-        state.hears_rewards = True
-    if ops is ONE:
-        (_revise if is_revised else _record)(state, rows, made, old, base, new)
-        return outcome
-    for step, at in [(_record, accepted & ~is_revised), (_revise, accepted & is_revised)]:
-        if at.any():
-            step(
+    if count(fault * binds):
+        raise ValueError(_refusal(state, rows, base, report, fault * binds))
+    if reason is not None:
+        ledger.write("reasons", rows, each(_with_reason, ledger.reasons[rows], reason, binds))
+    accepted, is_paid = adds & is_open, adds & (reward == reward)
+    if count(is_paid):
+        ledger.note_rewards(rows if is_one else rows[is_paid])
+        if count(is_paid & is_open):
+            state.engine.check_reward(new.reward if is_one else new.reward[is_paid & is_open])  # type: ignore[union-attr]
+            state.hears_rewards = True
+    if is_one and accepted and is_pending:
+        learning.record(state, rows, made, old, new)
+        return LEARNED if new.learned > old.learned else WAITING
+    if is_one and accepted:
+        _revise(state, rows, made, old, base, new)
+    elif not is_one:
+        if (at := accepted & is_pending).any():
+            learning.record(
+                state, rows[at], rules.some(made, at), *(rules.some(f, at) for f in (old, new))
+            )
+        if (at := accepted & ~is_pending).any():
+            _revise(
                 state,
                 rows[at],
                 rules.some(made, at),
                 *(rules.some(f, at) for f in (old, base, new)),
             )
-    return outcome
-
-
-def _record(
-    state: AgentState, rows: Any, made: Proposal, old: Feedback, _: Any, new: Feedback
-) -> None:
-    learning.record(state, rows, made, old, new)
+    is_silent = (taken == NOT_GIVEN) & (report.reward != report.reward)
+    ignored = where(adds | (fault > 0), LATE, where(is_silent & is_open, WAITING, REPEAT))
+    return where(
+        accepted, where(is_pending & (new.learned == old.learned), WAITING, LEARNED), ignored
+    )
 
 
 def _revise(
@@ -234,23 +230,16 @@ def _conclude(state: AgentState, outcomes: Any, ops: rules.Ops, until: float, n:
     learning.trim(state)
 
 
-def _note_delays(state: AgentState, rows: Any, is_reward: Any, ops: rules.Ops) -> None:
-    ledger = state.ledger
-    if ops is MANY:
-        ages = 1.0 * (ledger.serial - ledger.serials[rows[is_reward]])
-        ledger.note_delays(float(ages.sum()), float((ages**2).sum()))
-    elif is_reward:
-        age = ledger.serial - ledger.serials.item(rows)
-        ledger.note_delays(age, age * age)
-
-
 def _position(state: AgentState, menu: Any, taken: Any) -> int:
     """What was taken, which may be one of the named actions that was added later."""
     if taken is None:
         return NOT_GIVEN
     named = state.actions
-    if type(taken) in (str, int) and named and (k := named.positions.get(taken)) is not None:
-        return k
+    if named is None:
+        if type(taken) in (str, int) and taken in menu.labels:
+            return menu.labels.index(taken)
+    elif type(taken) in (str, int) and taken in named.positions:
+        return named.positions[taken]
     if (marker := marker_of(taken)) is not None:
         return marker
     try:
@@ -303,10 +292,9 @@ def _with_reason(old: str | None, new: str | None, binds: bool) -> str | None:
     return old or new
 
 
-def _refusal(
-    state: AgentState, rows: Any, old: Feedback, report: Report, fault: Any, at: Any
-) -> str:
-    if at is not None:
+def _refusal(state: AgentState, rows: Any, old: Feedback, report: Report, fault: Any) -> str:
+    if type(rows) is not int:
+        at = np.flatnonzero(fault)[0]
         rows, old, report, fault = rows[at], rules.some(old, at), rules.some(report, at), fault[at]
     (id,), labels = state.ledger.ids_of([rows]), (state.actions or state.ledger.menus[rows]).labels
     if fault == rules.TAKEN_DIFFERS:

@@ -57,14 +57,15 @@ class Keeper:
 
     def change[T](self, step: Callable[..., T], *arguments: Any) -> T:
         """Run `step(draft, *arguments)`, and keep the draft if it returns."""
-        draft, mark = self.state().draft(), None
+        draft, mark = (self.state() if self._is_changing else self._kept[0]).draft(), None
         self._is_changing = True
         result = step(draft, *arguments)
         for event in draft.events:
             mark = draft.engine.stage(event, mark)  # type: ignore[union-attr]
         draft.ledger.undo, draft.events = [], []
         self._kept = draft, mark
-        self._finish()
+        if mark is not None:
+            self._finish()
         self._is_changing = False
         for message in draft.warnings:
             warn(message)

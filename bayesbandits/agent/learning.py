@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,13 +62,8 @@ def teach(
     """Teach the step from `old` to `new`, or with a `sign` of −1 take it back."""
     ledger, ops = state.ledger, ONE if type(rows) is int else MANY
     compliance, settles, reward = tally(state, made.action, old, new, ops, sign)
-    if ops.count(new.status):
-        state.counts["expired"] += sign * ops.count(new.status >= rules.EXPIRED)
-        if not state.settings.assume_complied and (
-            n := ops.count(new.assumed & rules.ASSUMED_TAKEN)
-        ):
-            state.counts["assumed_complied"] += sign * n
-            state.warnings += (ASSUMED,) * (sign > 0 and ASSUMED not in state.warnings)
+    if ops is MANY or new.status > rules.LEARNED or new.assumed:
+        _count_closed(state, new, ops, sign)
     rest = reward, sign * made.weight * compliance, sign * made.weight * settles, made.order
     if ops is MANY:
         inputs = Inputs(lambda at: ledger.contexts[rows[at]], None, 1)
@@ -83,7 +79,7 @@ def teach(
         else:
             offered = features(ledger.contexts[rows], menu.items)
             x, taken_x = offered[action], offered[max(taken, 0)]
-            center = menu.allowed @ offered / np.count_nonzero(menu.allowed)
+            center = _shares(menu.allowed.tobytes()).dot(offered)
         state.events.append(Event(x, taken_x, center, action, taken, taken == action, *rest))
 
 
@@ -172,6 +168,14 @@ def trim(state: AgentState) -> None:
             state.warnings += (OVERLOADED,)
 
 
+def _count_closed(state: AgentState, new: Feedback, ops: rules.Ops, sign: int) -> None:
+    state.counts["expired"] += sign * ops.count(new.status >= rules.EXPIRED)
+    assumed = ops.count(new.assumed & rules.ASSUMED_TAKEN)
+    if assumed and not state.settings.assume_complied:
+        state.counts["assumed_complied"] += sign * assumed
+        state.warnings += (ASSUMED,) * (sign > 0 and ASSUMED not in state.warnings)
+
+
 def _features(
     encoder: Encoder, inputs: Inputs, at: Any, action: np.ndarray, taken: np.ndarray
 ) -> tuple[np.ndarray, ...]:
@@ -187,6 +191,12 @@ def _features(
         np.add.reduceat(share[:, None] * offered, starts) / np.add.reduceat(share, starts)[:, None]
     )
     return offered[starts + action], offered[starts + np.maximum(taken, 0)], center
+
+
+@lru_cache(maxsize=16)
+def _shares(mask: bytes) -> np.ndarray:
+    """Equal weights on the allowed actions, which are mostly the same from round to round."""
+    return np.frombuffer(mask, bool) / mask.count(1)
 
 
 def _watch_for_failures(state: AgentState, rewards: Any) -> None:

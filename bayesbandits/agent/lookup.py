@@ -103,7 +103,7 @@ def _forgotten(state: AgentState, id: str, in_batch: bool) -> int:
         if parts and is_own
         else min(ledger.serial, 2 * ledger.pending + ledger.settings.max_log)
     )
-    ledger.note_delays(age, age * age)
+    ledger.note_delay(age)
     return ~LATE
 
 

@@ -77,7 +77,10 @@ def read_request(
     unlisted = None
     if columns.overflowing:
         unlisted = columns.unlisted(row_as_table(context, "context"), raw[None])
-    menu = Menu(actions.labels, actions.mask(allowed), items, unlisted_items)
+    if allowed is None and items is None:
+        menu = _whole_menu(actions)
+    else:
+        menu = Menu(actions.labels, actions.mask(allowed), items, unlisted_items)
     return Request(
         encoder.updated(columns, item_columns),
         raw,
@@ -189,6 +192,11 @@ def _read_candidates(
     if index is None:
         return _numbered(len(items)), items, unlisted, columns
     return Actions(as_labels(index, "The index of candidates")), items, unlisted, columns
+
+
+@lru_cache(maxsize=64)
+def _whole_menu(actions: Actions) -> Menu:
+    return Menu(actions.labels, actions.active)
 
 
 @lru_cache(maxsize=256)

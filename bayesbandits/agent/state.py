@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from bayesbandits.agent import forks
@@ -25,6 +27,7 @@ COUNTS = (
 LEAST_SUCCESSES = 20
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class AgentState:
     """An agent without its lock.
 
@@ -42,36 +45,45 @@ class AgentState:
         events, warnings: What a draft will teach the engine, and tell the user, if it is kept.
     """
 
-    def __init__(
-        self,
+    ledger: Ledger
+    counts: dict[str, int]
+    events: list[Event]
+    warnings: tuple[str, ...]
+    policy: Policy
+    actions: Actions | None
+    seed: int
+    settings: Settings
+    clock: Clock | None
+    encoder: Encoder
+    engine: Engine | None = None
+    fitted: KeyStates = field(default_factory=KeyStates)
+    fingerprints: KeyStates = field(default_factory=KeyStates)
+    hears_rewards: bool = True
+    reward_range: tuple[float, float] | None = (1e300, 0.0)
+    warned: bool = False
+    revised: int = 0
+
+    @classmethod
+    def new(
+        cls,
         policy: Policy,
         actions: Actions | None,
         seed: int,
         settings: Settings,
         clock: Clock | None,
-    ) -> None:
+    ) -> "AgentState":
+        """The state before any data."""
         if clock is not None and not callable(clock):
             raise TypeError(f"clock must be a function that returns the time, got {clock!r}.")
         settings.floors(actions)
-        self.policy, self.actions, self.seed = policy, actions, seed
-        self.settings, self.clock = settings, clock
-        self.encoder = settings.encoder()
-        self.engine: Engine | None = None
-        self.ledger = Ledger(settings)
-        self.counts = dict.fromkeys(COUNTS, 0)
-        self.fitted = self.fingerprints = KeyStates()
-        self.hears_rewards, self.warned, self.revised = True, False, 0
-        self.reward_range: tuple[float, float] | None = (1e300, 0.0)
-        self.events: list[Event] = []
-        self.warnings: tuple[str, ...] = ()
+        ledger, counts = Ledger.empty(settings), dict.fromkeys(COUNTS, 0)
+        return cls(
+            ledger, counts, [], (), policy, actions, seed, settings, clock, settings.encoder()
+        )
 
     def draft(self) -> "AgentState":
         """A state to change in this one's place. It must not teach the engine, only `events`."""
-        draft = object.__new__(AgentState)
-        draft.__dict__ = self.__dict__.copy()
-        draft.ledger, draft.counts = self.ledger.draft(), self.counts.copy()
-        draft.events, draft.warnings = [], ()
-        return draft
+        return AgentState(self.ledger.draft(), self.counts.copy(), [], (), *_shared_fields(self))
 
     def now(self) -> float:
         """The time in seconds."""
@@ -108,7 +120,9 @@ class AgentState:
 
     def adopt(self, encoder: Encoder) -> Engine:
         """Take on the features of some new data."""
-        if self.events and encoder is not self.encoder:
+        if encoder is self.encoder and self.engine is not None:
+            return self.engine
+        if self.events:
             self.own_engine()  # its events are in the old features
         engine = self.engine = self.engine_for(encoder)
         self.encoder = encoder
@@ -153,3 +167,6 @@ class AgentState:
         if self.reward_range[0] < self.reward_range[1]:  # amounts may simply be on their way
             silent -= min(self.ledger.pending, int(self.ledger.horizon))
         return silent > counts["rewards"] and self.settings.default_reward is None
+
+
+_shared_fields = attrgetter(*AgentState.__match_args__[4:])

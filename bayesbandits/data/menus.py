@@ -44,7 +44,7 @@ class Menu(NamedTuple):
     def size(self) -> int:
         """Roughly the bytes that it holds."""
         if self.items is None:
-            return len(self.allowed)
+            return len(self.allowed) + (200 if 0 in self.allowed.tobytes() else 0)
         each = 1 if type(self.labels) is range else 65
         return (
             350 + self.items.nbytes * (1 if self.unlisted is None else 4) + each * len(self.items)

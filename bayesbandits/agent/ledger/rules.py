@@ -6,6 +6,7 @@ come to differ, and a single report pays nothing for NumPy.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ STATUS_NAMES = ("pending", "learned", "expired", "expired")
 NOTHING, COMPLIANCE, REWARD = range(3)  # how much of a decision the models have been taught
 ASSUMED_TAKEN, ASSUMED_REWARD = 1, 2
 TAKEN_DIFFERS, REWARD_DIFFERS, TAKEN_NOT_GIVEN = 1, 2, 3  # why a report is refused
+_new = tuple.__new__  # makes a named tuple in a third of the time
 
 
 class Ops(NamedTuple):
@@ -30,7 +32,9 @@ class Ops(NamedTuple):
     map: Callable[..., Any]
 
 
-ONE = Ops(lambda test, yes, no: yes if test else no, int, lambda rule, *values: rule(*values))
+ONE = Ops(
+    lambda test, yes, no: yes if test else no, operator.pos, lambda rule, *values: rule(*values)
+)
 MANY = Ops(
     np.where,
     lambda mask: int(np.count_nonzero(mask)),
@@ -85,7 +89,11 @@ def merged(
     learned = where((taken >= WAS_BLOCKED) & (reached > old.learned), reached, old.learned)
     status = where(learned == REWARD, LEARNED, old.status)
     time = where(had | (has == 0), old.reward_time, time)
-    return Feedback(taken, reward, time, learned, status), gains | (taken != old.taken), fault
+    return (
+        _new(Feedback, (taken, reward, time, learned, status, 0)),
+        gains | (taken != old.taken),
+        fault,
+    )
 
 
 def closed(old: Feedback, action: Any, default: float | None, ops: Ops) -> Feedback:

@@ -5,6 +5,8 @@ Wherever a method takes `rows`, that is one int or an array of distinct ones.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +63,7 @@ LEAST_ROOM = 4096
 NO_FEEDBACK = Feedback()
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Ledger:
     """A row for each decision, in the order in which they became known.
 
@@ -79,36 +82,43 @@ class Ledger:
         token: Tells the decisions that this very object and its drafts issued.
     """
 
+    settings: Settings
     serials: np.ndarray
     proposals: np.ndarray
     feedback: np.ndarray
     places: np.ndarray
     offsets: np.ndarray
+    contexts: np.ndarray
     ids: np.ndarray
     menus: np.ndarray
     unlisted: np.ndarray
     reasons: np.ndarray
     events: np.ndarray
+    stream: int
+    count: int = 0
+    serial: int = 0
+    pending: int = 0
+    pending_bytes: int = 0
+    finished: int = 0
+    finished_bytes: int = 0
+    by_id: dict[str, int] = field(default_factory=dict)
+    forgotten: KeyStates = field(default_factory=KeyStates)
+    delays: tuple[float, float] = (0.0, 0.0)
+    undo: list[tuple[str, np.ndarray, Any, Any]] = field(default_factory=list)
+    token: object = field(default_factory=object)
+    # The times and serials of the earliest pending decisions, and the least time of the others.
+    _earliest: tuple[np.ndarray, np.ndarray] = (np.empty(0), np.empty(0, int))
+    _others_from: float = -math.inf
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.stream, self.token = settings, ids.new_stream(), object()
-        for name in COLUMNS:
-            setattr(self, name, np.empty(0, NUMBERS.get(name, object)))
-        self.contexts = np.empty((0, 0))
-        self.count = self.serial = 0
-        self.pending = self.pending_bytes = self.finished = self.finished_bytes = 0
-        self.by_id: dict[str, int] = {}
-        self.forgotten, self.delays = KeyStates(), (0.0, 0.0)
-        self.undo: list[tuple[str, np.ndarray, Any, Any]] = []
-        # The earliest pending decisions in order of time, and the least time among the others.
-        self._earliest: tuple[np.ndarray, np.ndarray] = np.empty(0), np.empty(0, int)
-        self._others_from = -math.inf
+    @classmethod
+    def empty(cls, settings: Settings) -> "Ledger":
+        """A ledger without decisions."""
+        columns: dict[str, Any] = {name: np.empty(0, NUMBERS.get(name, object)) for name in COLUMNS}
+        return cls(settings, **columns | {"contexts": np.empty((0, 0))}, stream=ids.new_stream())
 
     def draft(self) -> "Ledger":
         """A ledger to change in this one's place."""
-        draft = object.__new__(Ledger)
-        draft.__dict__ = self.__dict__.copy()
-        return draft
+        return Ledger(*_fields_of(self))
 
     def roll_back(self) -> None:
         """Restore the cells that an abandoned draft overwrote."""
@@ -132,11 +142,11 @@ class Ledger:
         self, proposal: Proposal, context: np.ndarray, menu: Any, id: Any, unlisted: Any
     ) -> Any:
         """Wait for feedback on one decision, or with arrays on many. Returns their rows."""
-        n = 1 if context.ndim == 1 else len(context)
+        n = 1 if (is_one := context.ndim == 1) else len(context)
         if self.count + n > len(self.serials) or context.shape[-1] != self.contexts.shape[1]:
             self.compact(n, context.shape[-1])
         rows: Any = self.count
-        if context.ndim == 1:
+        if is_one:
             self.serials[rows], self.proposals[rows] = self.serial, proposal
             self.feedback[rows] = NO_FEEDBACK
             size, time = proposal.size, proposal.time
@@ -158,7 +168,7 @@ class Ledger:
         self.pending_bytes += size
         if time < self._others_from:
             self._others_from = time
-        return rows if context.ndim == 1 else np.arange(rows.start, rows.stop)
+        return rows if is_one else np.arange(rows.start, rows.stop)
 
     def read(self, rows: Any) -> tuple[Proposal, Feedback]:
         """The numbers of some decisions."""
@@ -264,9 +274,20 @@ class Ledger:
         times = self._earliest[0]
         return self._others_from <= until or (len(times) > 0 and times.item(0) <= until)
 
-    def note_delays(self, total: float, squares: float) -> None:
-        """Add to `delays`."""
-        self.delays = self.delays[0] + total, self.delays[1] + squares
+    def note_rewards(self, rows: Any) -> None:
+        """Add to `delays` the rewards that have just come for some decisions."""
+        if type(rows) is int:
+            self.note_delay(self.serial - self.serials.item(rows))
+        else:
+            ages = 1.0 * (self.serial - self.serials[rows])
+            self.delays = (
+                self.delays[0] + float(ages.sum()),
+                self.delays[1] + float((ages**2).sum()),
+            )
+
+    def note_delay(self, age: int) -> None:
+        """Add to `delays` a reward that came `age` decisions after its own."""
+        self.delays = self.delays[0] + age, self.delays[1] + age * age
 
     @property
     def horizon(self) -> float:
@@ -330,6 +351,9 @@ class Ledger:
                 old.take(kept, axis=0, out=new[: len(kept)], mode="clip")
             setattr(self, name, new)
         self.count = len(kept)
+
+
+_fields_of = attrgetter(*Ledger.__match_args__)
 
 
 def _fill(records: np.ndarray, values: Any) -> np.ndarray:

@@ -42,13 +42,11 @@ class Tape(NamedTuple):
     def write(self, start: int, events: Event) -> None:
         """Put one event, or many along a leading axis, from number `start` on."""
         x, place = events[0], start - self.first
-        width = x.shape[-1]
         if x.ndim == 1:
-            row = self.rows[place]
-            row[3 * width :] = events[3:]
-        else:
-            row = self.rows[place : place + len(x)].T
-            for i, column in enumerate(events[3:]):
-                row[3 * width + i] = column
-        row[:width], row[width : 2 * width] = x.T, events[1].T
-        row[2 * width : 3 * width] = events[2].T
+            np.concatenate((x, events[1], events[2], events[3:]), out=self.rows[place])
+            return
+        width, rows = x.shape[-1], self.rows[place : place + len(x)]
+        for i, features in enumerate(events[:3]):
+            rows[:, i * width : (i + 1) * width] = features
+        for i, column in enumerate(events[3:]):
+            rows[:, 3 * width + i] = column

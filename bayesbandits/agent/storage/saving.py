@@ -111,7 +111,9 @@ def unpack(
         )
         require(set(retired) < set(range(len(labels))), "the retired actions")
         actions = Actions(labels, frozenset(map(int, retired)))
-    state = AgentState(recipes.build(meta["policy"], given), actions, meta["seed"], settings, clock)
+    state = AgentState.new(
+        recipes.build(meta["policy"], given), actions, meta["seed"], settings, clock
+    )
     state.hears_rewards, state.warned = bool(meta["hears_rewards"]), bool(meta["warned"])
     state.counts, state.revised = (
         {name: int(meta["counts"][name]) for name in COUNTS},

@@ -81,13 +81,16 @@ class Batch(NamedTuple):
     decide: Callable[[np.ndarray], Any]
 
 
-def bayesbandits_batch(actions: int, policy: str) -> Batch:
-    """`policy` with its defaults."""
+def bayesbandits_batch(actions: int, policy: str | None = None) -> Batch:
+    """`policy` with its defaults; or LinTS with the peers' model, a given prior and noise."""
     import pandas as pd
 
     import bayesbandits as bb
 
-    agent = bb.Agent(getattr(bb, policy)(), actions=range(actions), seed=0)
+    like_peers = bb.LinTS(reward=bb.models.linear(1.0, 0.5, intercept=False))
+    agent = bb.Agent(
+        getattr(bb, policy)() if policy else like_peers, actions=range(actions), seed=0
+    )
     names: list[str] = []
 
     def fit(x: np.ndarray, action: np.ndarray, y: np.ndarray) -> None:
@@ -95,8 +98,8 @@ def bayesbandits_batch(actions: int, policy: str) -> Batch:
         log = pd.DataFrame(x, columns=names, copy=False).assign(a=action, y=y)
         agent.fit(log, context=names, proposed="a", taken="a", reward="y")
 
-    def decide(x: np.ndarray) -> list[int]:
-        return [d.action for d in agent.decide_batch(pd.DataFrame(x, columns=names, copy=False))]
+    def decide(x: np.ndarray) -> np.ndarray:
+        return agent.decide_batch(pd.DataFrame(x, columns=names, copy=False)).actions
 
     return Batch(fit, decide)
 
@@ -125,6 +128,7 @@ def mabwiser_batch(actions: int) -> Batch:
 
 
 BATCH: dict[str, Callable[[int], Batch]] = {
+    "bayesbandits, the peers' model": bayesbandits_batch,
     "bayesbandits LinTS": lambda actions: bayesbandits_batch(actions, "LinTS"),
     "bayesbandits CompTS": lambda actions: bayesbandits_batch(actions, "CompTS"),
     "bayesianbandits": bayesianbandits_batch,

@@ -1,6 +1,6 @@
 """Time bayesbandits beside its peers on the same work, with regret beside time.
 
-uv run --group peers benchmarks/peers.py [live] [simulate] [hmc] [batch] [start]
+uv run --group peers benchmarks/peers.py [live] [simulate] [hmc] [batch] [start] [--cpu]
 """
 
 import argparse
@@ -26,13 +26,14 @@ import bayesbandits as bb
 
 ENV, ROUNDS = bb.envs.synthetic(features=10, actions=50), 20_000
 LIVE_RUNS, LIVE_ROUNDS, TURNS = 10, 5_000, 7
+CLOCK = time.process_time if "--cpu" in sys.argv else time.perf_counter
 
 
 def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
     """The seconds that a call takes, and its result."""
-    began = time.perf_counter()
+    began = CLOCK()
     result = function(*args, **kwargs)
-    return time.perf_counter() - began, result
+    return CLOCK() - began, result
 
 
 def world(seed: int) -> tuple[np.ndarray, ...]:
@@ -200,6 +201,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (live, simulate, hmc, batch, start)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {list(parts)}; default: all")
+    parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     for name in parser.parse_args().parts or parts:
         print(f"\n{parts[name].__doc__}\n\n{parts[name]()}", flush=True)
 

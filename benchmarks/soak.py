@@ -2,6 +2,8 @@
 
 python benchmarks/soak.py live      # call times and memory, a line for each tenth of the run
 python benchmarks/soak.py fit       # a million rows × 20 columns, compiling included
+python benchmarks/soak.py pending   # a million decisions wait, and then all get their rewards
+python benchmarks/soak.py tables    # 30 actions: propensities for 100,000 users, predict for 10,000
 python benchmarks/soak.py shell     # what the agent's checks and ledger add to the engine
 python benchmarks/soak.py flip      # recovery after a business rule flips
 """
@@ -13,7 +15,6 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,6 +26,7 @@ import bayesbandits as bb
 from bayesbandits.agent.runtime.engine import Engine
 
 ACTIONS = ["a", "b", "c", "d", "e"]
+clock = time.process_time if "--cpu" in sys.argv else time.perf_counter
 
 
 def peak_megabytes() -> float:
@@ -41,11 +43,11 @@ def world(rows: int, width: int, rng: np.random.Generator) -> tuple[np.ndarray, 
     return x, rewards, x @ weights[1] + 1 > rng.logistic(size=(rows, 1))
 
 
-def live(rounds: int, clock: Callable[[], float] = time.perf_counter) -> None:
+def live(rounds: int) -> None:
     """Time every call, refits and compiles included.
 
-    Feedback comes 50 rounds late. For a fifth of the decisions it never does, so the pending
-    decisions reach their bound, as do the log and the histories.
+    Feedback comes 50 rounds late. For a fifth of the decisions it never does, so those stay
+    pending. The log and the histories reach their bounds.
     """
     agent, rng = bb.Agent(bb.CompTS(), ACTIONS, seed=0), np.random.default_rng(1)
     waiting: deque[tuple[str, Any, float]] = deque()
@@ -95,6 +97,49 @@ def fit(rows: int) -> None:
         print(f"{rows:,} rows, {name}: {wall:.1f} s ({cpu:.1f} s CPU), {peak_megabytes():,.0f} MB")
 
 
+def pending(rounds: int) -> None:
+    """Ten nights of decisions under default bounds, and only then their rewards, by id."""
+    agent, rng, nights = bb.Agent(bb.CompTS(), ACTIONS, seed=0), np.random.default_rng(1), []
+    start = clock()
+    for _ in range(10):
+        x, rewards, _ = world(rounds // 10, 10, rng)
+        batch = agent.decide_batch(x)
+        chosen = np.searchsorted(ACTIONS, batch.actions.astype(str))
+        nights.append((batch.ids.astype("S"), batch.actions, rewards[np.arange(len(x)), chosen]))
+    print(
+        f"{agent.stats['pending']:,} pending: {clock() - start:.1f} s, {peak_megabytes():,.0f} MB"
+    )
+    start = clock()
+    for ids, actions, rewards in nights:
+        agent.observe_batch(ids.astype(str), taken=actions, reward=rewards)
+    print(
+        f"{agent.stats['rewards']:,} learned: {clock() - start:.1f} s, {peak_megabytes():,.0f} MB"
+    )
+
+
+def tables(_: int) -> None:
+    """Batches with 30 actions and 10 columns, the first call and then a compiled one."""
+    rng = np.random.default_rng(0)
+    users = pd.DataFrame(rng.normal(size=(100_000, 10))).add_prefix("c")
+    log = users[:20_000].assign(proposed=(action := rng.integers(30, size=20_000)))
+    log = log.assign(taken=np.where(rng.random(len(log)) < 0.8, action, 0))
+    log = log.assign(reward=rng.normal(0.01 * log.taken * log.c0))
+    agent = bb.Agent(bb.CompTS(), range(30), seed=0).fit(log, context=list(users))
+    calls = {
+        "100,000 decisions": lambda: agent.decide_batch(users),
+        "100,000 with propensities": lambda: agent.decide_batch(users, propensities=True),
+        "predict for 10,000": lambda: agent.predict(users[:10_000]),
+        "predict for 20, one by one": lambda: [agent.predict(users.iloc[i]) for i in range(20)],
+    }
+    for name, call in calls.items():
+        times = []
+        for _ in range(2):
+            start = clock()
+            call()
+            times.append(clock() - start)
+        print(f"{name}: {times[0]:.2f} s, then {times[1]:.2f} s", flush=True)
+
+
 def shell(rounds: int) -> None:
     """Time `decide` + `observe` with the engine's calls stubbed out, and then a real batch."""
     array = np.random.default_rng(0).normal(size=10)
@@ -108,7 +153,7 @@ def shell(rounds: int) -> None:
     for name, (actions, inputs) in cases.items():
         agent = bb.Agent(bb.CompTS(), actions, seed=0)
         agent.decide(**inputs)
-        with mock.patch.multiple(Engine, choose=lambda *_: 0, learn=lambda *_: None):
+        with mock.patch.multiple(Engine, choose=lambda *_: 0, stage=lambda *_: None):
             start = time.process_time()
             for _ in range(rounds):
                 decision = agent.decide(**inputs)
@@ -151,13 +196,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("part", choices=["live", "fit", "shell", "flip"])
+    parser.add_argument("part", choices=["live", "fit", "pending", "tables", "shell", "flip"])
     parser.add_argument("--rounds", type=int, default=1_000_000)
-    parser.add_argument("--cpu", action="store_true", help="live: CPU time, for a busy machine")
+    parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     arguments = parser.parse_args()
-    timed = partial(live, clock=time.process_time if arguments.cpu else time.perf_counter)
     parts: dict[str, Callable[[int], None]] = {
-        "live": timed,
+        "live": live,
+        "pending": pending,
+        "tables": tables,
         "fit": fit,
         "shell": shell,
         "flip": flip,

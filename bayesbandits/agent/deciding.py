@@ -22,6 +22,7 @@ from bayesbandits.data.messages import shown
 from bayesbandits.data.tables import as_column, objects
 
 CHUNK_NUMBERS = 2**22  # the most features of a batch that are encoded at once
+FULL_DRAWS_UP_TO = 2**15  # distinct offers × actions; larger batches take fewer draws for each
 
 
 def decide(
@@ -104,7 +105,13 @@ def probabilities_of(
     state: AgentState, engine: Engine, x: np.ndarray, allowed: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """The distribution (n, K) to draw n decisions from: the policy's, lifted to the floors."""
-    shares = engine.probabilities(x, allowed, rng)
+    if allowed.size <= FULL_DRAWS_UP_TO or len(x) == 1:
+        shares = engine.probabilities(x, allowed, rng)
+    else:
+        _, first, which = np.unique(ids.row_hashes(x) ^ ids.row_hashes(allowed) >> 1, True, True)
+        size = len(first) * allowed.shape[1]
+        draws = 2048 if size <= FULL_DRAWS_UP_TO else 512 if size <= 8 * FULL_DRAWS_UP_TO else 128
+        shares = engine.probabilities(x[first], allowed[first], rng, draws)[which]
     floors = allowed * state.settings.floors(state.actions)
     floors /= np.maximum(floors.sum(axis=1, keepdims=True), 1)
     free = np.maximum(1 - floors.sum(axis=1, keepdims=True), 0)
@@ -152,7 +159,10 @@ def _issue(
     rows, contexts, unlisted = requests.rows, requests.contexts, requests.unlisted
     serials = ledger.serial + np.arange(n)
     slate: tuple[Any, Any] = NO_SLATE
-    check = ids.checksums(contexts, requests.menu.items)
+    check = ids.row_hashes(contexts)
+    if (items := requests.menu.items) is not None:
+        check += ids.row_hashes(items if items.ndim == 3 else items[None])
+    check >>= np.uint64(32)
     if slots is not None:
         rows, contexts, check = (a.repeat(slots, axis=0) for a in (rows, contexts, check))
         unlisted, slot = (

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.agent import intake, learning, repeats
-from bayesbandits.agent.ledger import ids, rules
+from bayesbandits.agent.ledger import rules
 from bayesbandits.agent.ledger.rules import MANY, Feedback
 from bayesbandits.agent.ledger.store import ID_BYTES, ROW_BYTES, Proposal
-from bayesbandits.agent.lookup import avoid_ids, recall
 from bayesbandits.agent.state import AgentState
 from bayesbandits.data.actions import IS_UNKNOWN, NOT_GIVEN, LabelReader
 from bayesbandits.data.logs import AUTO, Events, read_log
@@ -33,82 +32,58 @@ def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
     )
     if not (n := len(events)):
         return
-    names = events.encoder.context.names
-    if (
-        names
-        and columns["context"] is None
-        and state.engine is None
-        and "status" not in events.unused
-    ):
+    names, is_own_log = events.encoder.context.names, "status" in events.unused
+    if names and columns["context"] is None and state.engine is None and not is_own_log:
         state.warnings += (
             f"fit took these columns as the context: {listed(names)}. If any of them was not known "
             "when deciding, make a new agent. Pass context=[...] to name the context.",
         )
     engine, now = state.adopt(events.encoder), state.now()
-    if events.ids is None:
-        keys, rows, prints = None, np.full(n, -1), repeats.fingerprints(events)
-        before = (
-            repeats.known_without_ids(state, events, prints)
-            if columns["id"] == AUTO
-            else np.full(n, ids.UNSEEN)
-        )
-    else:
-        keys, before, rows = recall(state, events.ids)
-        prints = repeats.fingerprints(events, keys)
-        if columns["id"] == AUTO:
-            repeats.refuse_reused_ids(state, events, keys, prints, rows)
+    known = repeats.recognise(state, events, checks=columns["id"] == AUTO)
     reward, is_open = _settled_rewards(state, events, now)
-    reported = _report_held(state, events, rows)
-
-    known = (before >= ids.EXPIRED_WITH_COMPLIANCE).astype(np.int8) + (before == ids.COMPLETE)
     old = Feedback(
-        learned=np.where(reported, np.int8(rules.REWARD), known), reward=np.float64("nan")
+        learned=MANY.where(_report_held(state, events, known.rows), rules.REWARD, known.learned)
     )
     new, _, _ = rules.merged(
         old, events.proposed, (events.taken, reward, math.nan), False, False, MANY
     )
-    is_new = new.learned > old.learned
+    is_new, is_rewarded = new.learned > old.learned, new.learned == rules.REWARD
     new = new._replace(
-        status=np.where(
-            is_new & ~is_open & (new.status == rules.PENDING), rules.DROPPED, new.status
-        )
+        status=MANY.where(is_new & ~is_open & ~is_rewarded, rules.DROPPED, new.status)
     )
-    engine.check_reward(reward[is_new & (new.learned == rules.REWARD)], "A reward in the log")
+    engine.check_reward(reward[is_new & is_rewarded], "A reward in the log")
+
     order = state.order + _ranks(events, is_new)
-    state.counts["fitted"] += (fitted := int(np.count_nonzero(is_new)))
+    state.counts["fitted"] += (fitted := MANY.count(is_new))
     state.counts["skipped"] += n - fitted
     compliance, settles, reward = learning.tally(state, events.proposed, old, new, MANY)
-    if (revived := is_new & (rows >= 0)).any():
-        made, was = state.ledger.read(rows[revived])
-        now_known = was._replace(
-            taken=new.taken[revived], reward=reward[revived], learned=new.learned[revived]
-        )
-        status = np.where(now_known.learned == rules.REWARD, rules.LEARNED, was.status)
-        state.ledger.revise(rows[revived], made.size, was, now_known._replace(status=status))
+    if (revived := is_new & (known.rows >= 0)).any():
+        _update_expired(state, known.rows[revived], rules.some(new, revived))
     if learning.has_due(state, now):
         learning.close_windows(state, now, state.ledger.pending + 1)
     menus = events.offers
     inputs = learning.Inputs(
         events.context.__getitem__, menus.take if menus else None, menus.most if menus else 1
     )
-    rest = reward, events.weight * compliance, events.weight * settles, order
-    learning.teach_many(state, inputs, events.proposed, events.taken, rest, refit=True)
-
-    capacity, state.revised = state.settings.max_ids, 0
-    seen = (
-        prints[is_new]
-        if keys is not None
-        else np.append(prints[is_new], repeats.digests(prints)[-1:])
+    rest = (
+        reward,
+        MANY.where(compliance, events.weight, 0.0),
+        MANY.where(settles, events.weight, 0.0),
+        order,
     )
-    state.fingerprints = state.fingerprints.adding(seen, ids.COMPLETE, capacity)
-    if events.ids is not None and keys is not None:
-        states = np.where(new.learned == rules.REWARD, ids.COMPLETE, ids.COMPLIANCE)
-        state.fitted = state.fitted.adding(keys[is_new], states[is_new], capacity)
-        if fitted:
-            avoid_ids(state, events.ids)
+    learning.teach_many(state, inputs, events.proposed, events.taken, rest, refit=True)
+    state.revised = 0
+    repeats.remember(state, events, known, is_new, is_rewarded)
     if keeps:
-        at = np.flatnonzero(is_new & (rows < 0))
+        at = np.flatnonzero(is_new & (known.rows < 0))
         _keep(state, events, at[max(0, len(at) - state.settings.max_log) :], new, order, now)
+
+
+def _update_expired(state: AgentState, rows: np.ndarray, new: Feedback) -> None:
+    """Show in the ledger what a log has taught of decisions that had expired."""
+    made, old = state.ledger.read(rows)
+    status = np.where(new.learned == rules.REWARD, rules.LEARNED, old.status)
+    state.ledger.revise(rows, made.size, old, new._replace(status=status))
 
 
 def _settled_rewards(
@@ -147,7 +122,7 @@ def _ranks(events: Events, is_new: np.ndarray) -> np.ndarray:
         rewards = events.reward[events.proposed == action]
         steps = np.diff(rewards[~np.isnan(rewards)])
         if steps.min(initial=0) < 0 < steps.max(initial=0):
-            return np.cumsum(is_new) - is_new
+            return np.arange(len(events)) if is_new.all() else np.cumsum(is_new) - is_new
     return np.zeros(len(events), dtype=int)
 
 

@@ -1,14 +1,64 @@
 """Telling which rows of a log an agent has learned from, by their ids or by their contents."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bayesbandits.agent.ledger import ids
-from bayesbandits.agent.lookup import recall
+from bayesbandits.agent.ledger.rules import REWARD
+from bayesbandits.agent.lookup import avoid_ids, recall
 from bayesbandits.agent.state import AgentState
 from bayesbandits.data.logs import Events
 
 CHUNK_NUMBERS = 2**16
 LEAST_REPEAT = 20  # fewer rows than this can equal earlier ones by chance
+_WHOLE_TABLE = np.uint64(4)  # added to the sum of a table's fingerprints, to make its own
+
+
+class Known(NamedTuple):
+    """What an agent knows of the n rows of a log.
+
+    Attributes:
+        learned: How much of each it has learned, as `Feedback.learned` counts it.
+        rows: Each one's row in the ledger, or −1.
+        keys, prints: The hashes of their ids, if they have any, and of their contents.
+    """
+
+    learned: np.ndarray
+    rows: np.ndarray
+    keys: np.ndarray | None
+    prints: np.ndarray
+
+
+def recognise(state: AgentState, events: Events, checks: bool) -> Known:
+    """Look a log's rows up. With `checks`, do not take its ids, or its lack of them, on trust."""
+    if events.ids is None:
+        prints, n = _fingerprints(events), len(events)
+        found = _fitted_before(state, events, prints) if checks else np.zeros(n, bool)
+        return Known(np.int8(REWARD) * found, np.broadcast_to(-1, n), None, prints)
+    keys, states, rows = recall(state, events.ids)
+    learned = (states >= ids.EXPIRED_WITH_COMPLIANCE).astype(np.int8) + (states == ids.COMPLETE)
+    known = Known(learned, rows, keys, _fingerprints(events, keys))
+    if checks:
+        _refuse_reused_ids(state, events, known)
+    return known
+
+
+def remember(
+    state: AgentState, events: Events, known: Known, is_new: np.ndarray, is_rewarded: np.ndarray
+) -> None:
+    """Note the rows of a log that have just been learned."""
+    capacity, prints = (
+        state.settings.max_ids,
+        known.prints if is_new.all() else known.prints[is_new],
+    )
+    if events.ids is None or known.keys is None:
+        prints = np.append(prints, known.prints.sum(keepdims=True) + _WHOLE_TABLE)
+    elif is_new.any():
+        states = np.where(is_rewarded[is_new], ids.COMPLETE, ids.COMPLIANCE)
+        state.fitted = state.fitted.adding(known.keys[is_new], states, capacity)
+        avoid_ids(state, events.ids)
+    state.fingerprints = state.fingerprints.adding(prints, ids.COMPLETE, capacity)
 
 
 def learned_rows(state: AgentState, events: Events) -> np.ndarray:
@@ -20,12 +70,12 @@ def learned_rows(state: AgentState, events: Events) -> np.ndarray:
     """
     if events.ids is not None:
         return recall(state, events.ids)[1] > ids.EXPIRED
-    found, chance = _matches(state, events, fingerprints(events))
+    found, chance = _matches(state, events, _fingerprints(events))
     return found & (found.all() or found.sum() > chance + 4 * np.sqrt(2 * chance + 1))
 
 
-def known_without_ids(state: AgentState, events: Events, prints: np.ndarray) -> np.ndarray:
-    """How far each row of a table without ids was learned. Only what is sure counts as learned.
+def _fitted_before(state: AgentState, events: Events, prints: np.ndarray) -> np.ndarray:
+    """The rows of a table without ids that have surely been fitted before.
 
     That is a table that was fitted before, at the top of this one; or else rows that match in
     their places and hardly ever in others.
@@ -35,21 +85,20 @@ def known_without_ids(state: AgentState, events: Events, prints: np.ndarray) -> 
         matches, chance = _matches(state, events, prints)
         if chance <= matches.sum() / 100:
             found = matches
-        ends = np.flatnonzero(state.fingerprints.get(digests(prints)) != ids.UNSEEN)
+        ends = np.flatnonzero(state.fingerprints.get(prints.cumsum() + _WHOLE_TABLE) != ids.UNSEEN)
         found[: ends.max(initial=-1) + 1] = True
     if found.sum() < LEAST_REPEAT:
-        return np.full(len(events), ids.UNSEEN)
+        return np.zeros(len(events), dtype=bool)
     state.warnings += (
         f"{found.sum():,} rows of log were fitted before, and were skipped. If they are other "
         "decisions that only look the same, give log a column of ids, or pass id=None.",
     )
-    return np.where(found, ids.COMPLETE, ids.UNSEEN)
+    return found
 
 
-def refuse_reused_ids(
-    state: AgentState, events: Events, keys: np.ndarray, prints: np.ndarray, rows: np.ndarray
-) -> None:
+def _refuse_reused_ids(state: AgentState, events: Events, known: Known) -> None:
     """A column that looks like ids may number rows or users. Skipping by it would lose data."""
+    _, rows, keys, prints = known
     was_fitted, is_held = state.fitted.get(keys) != ids.UNSEEN, rows >= 0
     differs = np.zeros(len(events), dtype=bool)
     differs[was_fitted] = state.fingerprints.get(prints[was_fitted]) == ids.UNSEEN
@@ -71,12 +120,7 @@ def refuse_reused_ids(
         )
 
 
-def digests(prints: np.ndarray) -> np.ndarray:
-    """A key for each first part of a table: its first row, its first two, and so on."""
-    return np.cumsum(prints) + np.uint64(4)
-
-
-def fingerprints(
+def _fingerprints(
     events: Events, keys: np.ndarray | None = None, places: np.ndarray | None = None
 ) -> np.ndarray:
     """A hash of each row's inputs and proposal, with its id, or else its reward and place."""
@@ -98,9 +142,10 @@ def fingerprints(
         for first in range(0, len(table), step):
             with np.errstate(over="ignore"):  # single precision forgives a trip through text
                 values = table[first : first + step].astype(np.float32)
-            values[np.isnan(values)] = np.inf
+            if table.shape[1] == 1 or events.encoder.has_gaps:
+                values[np.isnan(values)] = np.inf
             hashes[first : first + step] += np.einsum("nj,j->n", values.view(np.uint32), factor)
-    return hashes << np.uint64(2)
+    return np.left_shift(hashes, np.uint64(2), out=hashes)
 
 
 def _matches(state: AgentState, events: Events, prints: np.ndarray) -> tuple[np.ndarray, int]:
@@ -108,12 +153,12 @@ def _matches(state: AgentState, events: Events, prints: np.ndarray) -> tuple[np.
     found = state.fingerprints.get(prints) != ids.UNSEEN
     if not found.any():
         return found, 0
-    shuffled = fingerprints(events, None, np.random.default_rng(0).permutation(_places(events)))
+    shuffled = _fingerprints(events, None, np.random.default_rng(0).permutation(_places(events)))
     return found, int((state.fingerprints.get(shuffled) != ids.UNSEEN).sum())
 
 
 def _places(events: Events) -> np.ndarray:
     index = np.arange(len(events)) if events.table.index is None else np.asarray(events.table.index)
     if index.dtype.kind in "iu":
-        return index.astype(np.uint64)
+        return index.astype(np.int64, copy=False).view(np.uint64)
     return ids.keys_of(map(str, index), ids.text_key)

@@ -191,7 +191,7 @@ def log_name(name: str) -> str:
 
 def _read_weights(table: Table, name: str | None) -> np.ndarray:
     if name is None:
-        return np.ones(table.n_rows)
+        return np.broadcast_to(1.0, table.n_rows)
     weights = read_numbers(table, name := column_name(name))
     if not (valid := weights >= 0).all():
         row = int(valid.argmin())

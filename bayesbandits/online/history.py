@@ -21,7 +21,10 @@ class History:
         time: The round in which each row was learned.
         count: The rows in use in each run.
         summary: Folded rows, with leading axes (runs, blocks), weighted as of round `folded_at`.
+        in_place: Reuse the table when rows are dropped, which only its sole holder may ask for.
     """
+
+    in_place = False
 
     def __init__(self, runs: int, capacity: int, width: int, blocks: int, window: float) -> None:
         self.capacity, self.blocks, self.window = capacity, blocks, window
@@ -118,7 +121,8 @@ class History:
 
     def _shift(self, count: np.ndarray) -> None:
         old = (*self.rows, self.time)
-        self._allocate(len(count), self.rows.x.shape[-1])
+        if not self.in_place:
+            self._allocate(len(count), self.rows.x.shape[-1])
         for run, first in enumerate(count):
             for column, source in zip((*self.rows, self.time), old, strict=True):
                 column[run, : self.count[run] - first] = source[run, first : self.count[run]]

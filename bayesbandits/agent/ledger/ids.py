@@ -1,5 +1,6 @@
 """Decision ids, and how far each past decision was learned, in eight bytes a decision."""
 
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -70,12 +71,11 @@ def factors(count: int) -> np.ndarray:
     return keys_of(map(str, range(count)), text_key) | np.uint64(1)
 
 
-def checksums(contexts: np.ndarray, items: np.ndarray | None) -> np.ndarray:
-    """A 32-bit checksum of each of n contexts (n, p), with items (K, q) or (n, K, q)."""
-    sums = contexts.view(np.uint32) @ factors(2 * contexts.shape[1])
-    if items is not None:
-        sums += (items.view(np.uint32) @ factors(2 * items.shape[-1])).sum(axis=-1)
-    return sums >> np.uint64(32)
+def row_hashes(array: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row of floats or booleans (n, ...)."""
+    rows = np.ascontiguousarray(array).reshape(len(array), math.prod(array.shape[1:]))
+    words = rows.view(np.uint8 if array.dtype == bool else np.uint32)
+    return np.einsum("nj,j->n", words, factors(words.shape[1]))
 
 
 class KeyStates(NamedTuple):

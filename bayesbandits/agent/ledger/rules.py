@@ -32,11 +32,19 @@ class Ops(NamedTuple):
     map: Callable[..., Any]
 
 
+def _where(test: Any, yes: Any, no: Any) -> np.ndarray:
+    """`np.where`, with no pass over a long log whose rows all take one side."""
+    count = np.count_nonzero(test)
+    if 0 < count < np.size(test):
+        return np.where(test, yes, no)
+    return np.broadcast_arrays(yes if count else no, test, yes, no)[0]
+
+
 ONE = Ops(
     lambda test, yes, no: yes if test else no, operator.pos, lambda rule, *values: rule(*values)
 )
 MANY = Ops(
-    np.where,
+    _where,
     lambda mask: int(np.count_nonzero(mask)),
     lambda rule, *columns: np.frompyfunc(rule, len(columns), 1)(*columns),
 )
@@ -76,16 +84,22 @@ def merged(
     where, (given, paid, time) = ops.where, report
     had, has, was_known = old.reward == old.reward, paid == paid, old.taken >= WAS_BLOCKED
     taken = where(was_known | (given == NOT_GIVEN), old.taken, given)
-    fault = TAKEN_DIFFERS * (was_known & (given >= WAS_BLOCKED) & (given != old.taken))
+    fault = where(was_known & (given >= WAS_BLOCKED) & (given != old.taken), TAKEN_DIFFERS, 0)
     if not assume:
         fault = where(has & (taken == NOT_GIVEN), TAKEN_NOT_GIVEN, fault)
     if adds_up:
         reward = where(had, old.reward + where(has, paid, 0.0), paid)
         gains, reached = has & (reward != old.reward), COMPLIANCE
     else:
-        fault = where(differ(old.reward, paid) & (fault == 0), REWARD_DIFFERS, fault)
+        fault = where(
+            ops.count(had) and differ(old.reward, paid) & (fault == 0), REWARD_DIFFERS, fault
+        )
         taken = where(has & (taken == NOT_GIVEN), action, taken)
-        reward, gains, reached = where(had, old.reward, paid), has > had, COMPLIANCE + (had | has)
+        reward, gains, reached = (
+            where(had, old.reward, paid),
+            has > had,
+            where(had | has, REWARD, COMPLIANCE),
+        )
     learned = where((taken >= WAS_BLOCKED) & (reached > old.learned), reached, old.learned)
     status = where(learned == REWARD, LEARNED, old.status)
     time = where(had | (has == 0), old.reward_time, time)

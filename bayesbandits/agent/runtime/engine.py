@@ -113,9 +113,12 @@ class Engine:
         """For n offers, the share (n, K) of `draws` posterior draws that each action wins."""
         size = self._noise_size - 1
         count = self.space.n_actions or x.shape[1]
-        noise = quasi_random(rng, affordable(draws, count) if size else 1, size)
-        offers = self._offer(x, allowed)
-        shares = self._in_batches(lambda o: self._call(packed.shares, o, noise), offers)[:, :count]
+
+        def share(offers: Offer) -> Any:  # fresh noise, so that its errors average out over a batch
+            noise = quasi_random(rng, affordable(draws, count) if size else 1, size)
+            return self._call(packed.shares, offers, noise)
+
+        shares = self._in_batches(share, self._offer(x, allowed))[:, :count]
         if not shares.any(axis=1).all():
             raise no_score()
         return shares
@@ -164,9 +167,8 @@ class Engine:
 
     @inline
     def learn_many(self, chunks: Iterable[Event]) -> None:
-        """Learn chunks of events in order, then refit. To be all or nothing, do it on a `copy`."""
-        for chunk in chunks:
-            self.progress.learn_log(chunk)
+        """Learn chunks of events, then refit. It is not safe to interrupt: do it on a `copy`."""
+        self.progress.learn_log(chunks)
         self.refit()
 
     @inline

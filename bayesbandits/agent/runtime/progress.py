@@ -6,7 +6,8 @@ histories only ever catch up, by replacing `_held` in one step, so an interrupt 
 """
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -141,15 +142,19 @@ class Progress:
         state, filed = self._with(unpack_event(self.queue))
         self._hold(filed.memory.refit(state, names), filed.events, filed)
 
-    def learn_log(self, events: Event) -> None:
-        """Learn many events. Where a refit brings back all that is known, one must follow."""
+    def learn_log(self, chunks: Iterable[Event]) -> None:
+        """Learn many events, in a `copy` that is thrown away if this fails. A refit must follow."""
         if not self.core.is_refittable:
-            self.committed = self.stage(events, None)
-            self.settled()
+            for events in chunks:
+                self.committed = self.stage(events, None)
+                self.settled()
             return
-        for piece in (unpack_event(self.queue), events):
-            state, filed = self._with(piece)
-            self._hold(state, filed.events, filed)
+        for history in self.filed.memory.histories.values():
+            history.in_place = True
+        state, filed = self._with(unpack_event(self.queue), more=chunks)
+        for history in filed.memory.histories.values():
+            history.in_place = False
+        self._hold(state, filed.events, filed)
         self.committed = self._staged = filed.events
         self._tape = Tape(self._tape.rows, filed.events)
 
@@ -188,13 +193,13 @@ class Progress:
             self._tape = self._tape.keeping(applied, max(self._staged, applied))
         return state is not before
 
-    def _with(self, events: Event, folds: bool = True) -> tuple[State, Filed]:
+    def _with(
+        self, events: Event, folds: bool = True, more: Iterable[Event] = ()
+    ) -> tuple[State, Filed]:
         """The state with a leading axis, and a draft of what is filed that has these events too."""
-        events = events._replace(order=np.broadcast_to(events.order, events.action.shape))
         memory, count, rounds = self.filed.memory.draft(), *self.filed[1:3]
         state = self.state(lead=(1,))
-        for first in range(0, len(events.action), memory.room):
-            piece = pick(events, slice(first, first + memory.room))
+        for piece in _pieces(chain([events], more), memory.room):
             time = rounds + np.cumsum(np.maximum(piece.compliance_weight, 0))
             rows = self.core.rows(piece)
             memory.add(pick(rows, None), time[None])
@@ -212,6 +217,13 @@ class Progress:
     def _hold(self, state: State, applied: int, filed: Filed) -> None:
         small, large = self.layout.pack(to_numpy(state), applied, np)
         self._held[:] = (small, _on_device(large)), filed
+
+
+def _pieces(chunks: Iterable[Event], most: int) -> Iterator[Event]:
+    for events in chunks:
+        events = events._replace(order=np.broadcast_to(events.order, events.action.shape))
+        for first in range(0, len(events.action), most):
+            yield pick(events, slice(first, first + most))
 
 
 def _on_device(leaves: list[Any]) -> list[Any]:

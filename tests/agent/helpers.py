@@ -1,12 +1,16 @@
 """Shared by the agent's tests. They keep to a few policies and shapes, since compiling is slow."""
 
+import contextlib
 import json
+import os
+import sys
 
 import numpy as np
 
 import bayesbandits as bb
 from bayesbandits.agent.storage import saving
 
+PACKAGE = os.path.dirname(bb.__file__)
 ABC = ["a", "b", "c"]
 X = np.array([0.5, -1.0])
 ITEMS = np.array([[1.0, 0.0], [0.0, 1.0], [0.5, 0.5]])
@@ -55,3 +59,30 @@ def assert_same_beliefs(first, second, **inputs):
     """Equal up to the tolerance at which Newton's method stops."""
     left, right = first.predict(**inputs), second.predict(**inputs)
     np.testing.assert_allclose(left, right, atol=1e-3)
+
+
+def held(agent):
+    """What an agent has been told and has learned, apart from its random stream."""
+    return agent.stats, agent.log().to_csv(), rows(agent, "reward")
+
+
+def interrupted(call, after):
+    """Press Ctrl-C at a line of the package's code, if the call gets so far. Returns the count."""
+    count = 0
+
+    def trace(frame, kind, _):
+        nonlocal count
+        if not frame.f_code.co_filename.startswith(PACKAGE):
+            return None
+        count += kind == "line"
+        if count == after and kind == "line":
+            raise KeyboardInterrupt
+        return trace
+
+    with contextlib.suppress(KeyboardInterrupt):
+        sys.settrace(trace)
+        try:
+            call()
+        finally:
+            sys.settrace(None)
+    return count

@@ -86,12 +86,12 @@ def test_a_failed_save_keeps_the_old_file_and_leaves_no_draft(path, monkeypatch)
 
 
 def test_saving_keeps_permissions_and_follows_links(path):
-    path.chmod(0o600)
+    path.chmod(0o640)
     (link := path.with_name("current.bb")).symlink_to(path)
     container.write(link, {"new": 1}, {})
     assert link.is_symlink()
     assert container.read(path)[0] == {"new": 1}
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert path.stat().st_mode & 0o777 == 0o640
 
 
 def test_only_old_drafts_of_this_file_are_swept(path):
@@ -102,3 +102,12 @@ def test_only_old_drafts_of_this_file_are_swept(path):
         os.utime(path.with_name(name), (0, 0))
     container.write(path, {}, {})
     assert set(os.listdir(path.parent)) == {path.name, *names[1:]}
+
+
+def test_a_new_file_is_its_owners_alone(path):
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_file_opened_for_text_is_refused(path):
+    with path.open() as file, pytest.raises(TypeError, match="opened with 'rb'"):
+        container.read(file)

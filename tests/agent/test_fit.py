@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,8 @@ from agent.helpers import ABC, UNIT, Clock, X, assert_same_beliefs, frozen, play
 
 import bayesbandits as bb
 from bayesbandits.agent import fitting, repeats
+
+pytestmark = pytest.mark.filterwarnings("ignore:fit took these columns")
 
 
 def fresh(**settings):
@@ -203,3 +206,122 @@ def test_the_cell_that_made_a_column_text_is_the_one_named():
     log = stored(pd.DataFrame({"proposed": "a", "taken": "a", "reward": [0.25, -1, "(2)", 3]}))
     with pytest.raises(ValueError, match=r"'reward', row 2, holds the text '\(2\)'"):
         fresh().fit(log)
+
+
+def uniform(actions=ABC, **settings):
+    return bb.Agent(bb.Uniform(), actions, **settings)
+
+
+def simple_log(n=100, seed=0):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({"x": rng.normal(size=n), "proposed": "a", "taken": "a", "reward": 0.0})
+
+
+def test_weights_undo_the_sampling_of_a_log():
+    log = pd.DataFrame({"proposed": "a", "taken": "a", "reward": [1] * 200 + [0] * 980})
+    agent = bb.Agent(bb.LinTS(reward=UNIT), ABC)
+    with pytest.raises(ValueError, match="'count', row 0, is -1"):
+        agent.fit(log.assign(count=-1), weight="count")
+    agent.fit(log.assign(count=np.where(log.reward, 1, 10)), weight="count")
+    assert agent.predict().value["a"] == pytest.approx(0.02, abs=1e-4)
+
+
+def test_rows_fitted_with_reasons_are_logged_and_saved(tmp_path):
+    log = simple_log(4).assign(taken=list("abca"), rule=[None, "cap", "age", ""], n=[1, 2, 3, 4])
+    uniform().fit(log, context=["x"], reason="rule", weight="n").save(tmp_path / "agent")
+    kept = bb.Agent.load(tmp_path / "agent").log()
+    assert kept.reason.fillna("").tolist() == ["", "cap", "age", ""]
+    assert kept.row_weight.tolist() == [1, 2, 3, 4]
+    assert kept[["x", "proposed", "taken"]].to_dict() == log[["x", "proposed", "taken"]].to_dict()
+    other = bb.Agent(bb.LinTS(reward=UNIT), ABC).fit(kept)
+    assert other.posterior()["a"].rows.weight.tolist() == [1, 4]
+
+
+def test_the_context_that_was_inferred_is_announced():
+    log = simple_log().assign(**{"revenue": 1.0, "Decision Id": range(100)})
+    with pytest.warns(UserWarning, match=r"as the context: \['x', 'revenue'\]"):
+        agent = uniform().fit(log)
+    assert agent.fit(log).stats["skipped"] == 100
+
+
+def test_a_table_without_ids_is_caught_when_it_comes_again_whole_grown_or_in_part():
+    log, few_valued = simple_log(), simple_log().drop(columns="x")
+    for first, second in [(log, log), (log[:60], log[30:]), (few_valued[:50], few_valued)]:
+        agent = uniform().fit(first)
+        with pytest.warns(UserWarning, match="were fitted before"):
+            assert agent.fit(second).stats["rewards"] == 100
+    assert agent.fit(few_valued, id=None).stats["rewards"] == 200
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_new_days_of_few_valued_rows_are_never_taken_for_repeats():
+    agent, rng = uniform(), np.random.default_rng(0)
+    for _ in range(30):
+        clicks = 1.0 * (rng.random(300) < 0.1)
+        agent.fit({"proposed": ABC * 100, "taken": ABC * 100, "reward": clicks})
+    assert agent.stats["rewards"] == 9000
+
+
+@pytest.mark.parametrize("name", ["id", "decision_id"])
+@pytest.mark.parametrize("live", [False, True])
+def test_ids_of_users_or_of_one_day_are_refused(name, live):
+    agent, users = uniform(), {name: [f"u{i}" for i in range(100)]}
+    if live:
+        agent.decide_batch(simple_log()[["x"]], ids=users[name])
+    else:
+        agent.fit(simple_log().assign(**users))
+    with pytest.raises(ValueError, match="pass id=None"):
+        agent.fit(simple_log(seed=1).assign(**users))
+
+
+def through(kind, log):
+    if kind == "csv":
+        return stored(log)
+    if kind == "json":
+        return pd.read_json(io.StringIO(log.to_json()))
+    log.to_excel(file := io.BytesIO(), index=False)
+    return pd.read_excel(file)
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx", "json"])
+@pytest.mark.parametrize(
+    ("ids", "actions", "cause"),
+    [
+        ([f"{i:05}" for i in range(8)], ["a", "b"], None),
+        ([1234567890123456789 + 7777 * i for i in range(8)], ["a", "b"], "last digits"),
+        (range(8), ["001", "2"], None),
+        (range(8), ["1.1", "1.10"], r"any of \['1.1', '1.10'\]"),
+        (range(8), ["NA", "b"], "keep_default_na"),
+    ],
+)
+def test_a_log_through_a_file_gives_the_same_or_names_the_cause(kind, ids, actions, cause):
+    log = simple_log(8).assign(id=ids, proposed=actions * 4, taken=actions * 4)
+    agent = uniform(actions).fit(log)
+    try:
+        assert agent.fit(through(kind, log)).stats["rewards"] == 8
+    except ValueError as error:
+        assert re.search(cause, str(error))
+    else:
+        found = fitting.read(agent._state, through(kind, log))
+        assert found.proposed.tolist() == found.taken.tolist() == [0, 1] * 4
+
+
+def test_a_discontinued_action_can_be_skipped():
+    log = simple_log(3).assign(proposed=["a", "fax", "a"], taken=["a", "fax", "fax"])
+    with pytest.raises(ValueError, match="errors='skip'"):
+        uniform().fit(log)
+    stats = uniform().fit(log, errors="skip").stats
+    assert (stats["complied"], stats["overridden"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"reward": [0, 1, 0, 1]}, [0, 1, 2, 3]),
+        ({"reward": [1, 1, 0, 0]}, [0, 0, 0, 0]),
+        ({"reward": [1, 1, 0, 0], "time": [9, 5, 5, 7]}, [3, 0, 0, 2]),
+    ],
+)
+def test_the_models_are_told_in_what_order_a_logs_decisions_were_made(columns, expected):
+    agent = uniform().fit(simple_log(4).assign(**columns), reason="taken")
+    assert agent._state.ledger.proposals["order"][:4].tolist() == expected

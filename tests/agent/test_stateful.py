@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from agent.helpers import ABC, ITEMS, UNIT, Clock, X, frozen, rows
+from agent.helpers import ABC, ITEMS, UNIT, Clock, X, frozen, interrupted, rows
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
@@ -110,6 +110,24 @@ class Session(RuleBasedStateMachine):
                 self.taken[decision.id] = taken
             if reward is not None:
                 self.rewards[decision.id] = reward
+
+    @rule(line=st.integers(1, 400), which=st.integers(0, 99), reward=st.sampled_from([0.0, 1.5]))
+    def interrupt_a_report(self, line, which, reward):
+        id = self.decisions[which % len(self.decisions)].id
+        if id not in self.taken and id not in self.rewards:
+            interrupted(lambda: self.agent.observe(id, taken="a", reward=reward), after=line)
+            if self.agent.log().set_index("id").status[id] == "learned":
+                self.taken[id], self.rewards[id] = "a", reward
+
+    @rule(line=st.integers(1, 600), call=st.sampled_from(["decide", "refit", "predict", "fit"]))
+    def interrupt_another_call(self, line, call):
+        given = {"decide": [X], "refit": [], "predict": [X], "fit": [self.agent.log()]}[call]
+        interrupted(lambda: getattr(self.agent, call)(*given), after=line)
+        if len(log := self.agent.log()) > len(self.decisions):  # made, but never handed over
+            last = log.iloc[-1]
+            fields = {"id": last.id, "action": last.proposed, "labels": self.agent.actions}
+            fields |= {"allowed": None, "probabilities": None}
+            self.decisions.append(bb.Decision.from_json(self.decisions[0].to_dict() | fields))
 
     @rule(message=st.sampled_from(list(BAD_CALLS)))
     def bad_call(self, message):

@@ -3,6 +3,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from bayesbandits.agent.settings import Settings
@@ -42,6 +43,9 @@ def encode(data, encoder=None, **settings):
         pd.DataFrame(ROWS)[["member", "plan", "age"]],
         pd.DataFrame(ROWS).to_dict("list"),
         pl.DataFrame(ROWS),
+        pa.Table.from_pylist(ROWS).select(["member", "plan", "age"]),
+        pa.RecordBatch.from_pylist(ROWS),
+        pd.DataFrame(ROWS).convert_dtypes(dtype_backend="pyarrow"),
         pl.DataFrame(ROWS).with_columns(pl.col("plan").cast(pl.Categorical)),
     ],
 )
@@ -141,6 +145,7 @@ def test_declared_levels_fix_the_order_and_reserve_nothing():
         pd.DataFrame({"age": pd.array([30, None])}),
         pd.DataFrame({"age": [30, pd.NA]}),
         pl.DataFrame({"age": [30, None]}),
+        pa.table({"age": [30, None]}),
     ],
 )
 def test_a_missing_number_is_refused_or_gets_an_indicator(table):
@@ -246,3 +251,26 @@ def test_interactions_can_be_chosen_or_turned_off():
 def test_too_many_products_are_refused():
     with pytest.raises(ValueError, match="interactions=False"):
         cross(np.ones(100), np.ones((2, 100)))
+
+
+def test_codes_keep_their_case_and_words_do_not():
+    features, _ = encode({"c": ["aB3x", "Ab3X", "ab3x", "New York", "NEW YORK ", "aBcD", "abcd"]})
+    assert list(features) == ["c=aB3x", "c=Ab3X", "c=ab3x", "c=New York", "c=aBcD", "c=abcd"]
+
+
+def test_a_blank_in_an_arrow_dictionary_stays_blank():
+    table = pa.table({"plan": pa.array(["pro", None]).dictionary_encode()})
+    assert encode(table)[0] == {"plan=pro": [1, 0], "plan=<missing>": [0, 1]}
+
+
+def test_a_key_that_a_dict_lacks_is_named_or_missing():
+    with pytest.raises(ValueError, match=r"no column 'b'. Its keys are \['a'\]"):
+        encode([{"a": 1, "b": 2}])[1].context.read_row({"a": 1}, "context")
+    features, encoder = encode([{"a": 1, "b": 2}, {"b": 3, "c": "u"}], allow_missing=True)
+    assert features["a=<missing>"] == features["c=u"] == [0, 1]
+    assert encode([{"a": 1, "c": "u"}], encoder)[0]["b=<missing>"] == [1]
+
+
+def test_a_code_that_lost_its_zeros_in_a_file_is_refused():
+    with pytest.raises(ValueError, match="holds 123, but '0123' before"):
+        encode({"zip": [123]}, encode({"zip": ["0123"]}, categorical=["zip"])[1])

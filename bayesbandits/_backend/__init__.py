@@ -3,6 +3,7 @@
 from bayesbandits._backend.compiling import compiled
 from bayesbandits._backend.devices import (
     fused,
+    has_started,
     inline,
     inline_cpu,
     on_cpu,
@@ -24,6 +25,7 @@ __all__ = [
     "embedded",
     "float64",
     "fused",
+    "has_started",
     "inline",
     "inline_cpu",
     "mapped",

@@ -45,6 +45,11 @@ def inline_cpu() -> Any:
     return native.synchronous_cpu() if native else jax.devices("cpu")[0]
 
 
+def has_started() -> bool:
+    """Whether JAX has run in this process, as far as can be told. After that, forks hang."""
+    return inline_cpu.cache_info().currsize > 0 or bool(native and native.has_started())
+
+
 def inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run a call in float64 on `inline_cpu`, whatever accelerators there are."""
 

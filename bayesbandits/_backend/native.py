@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from jax._src import xla_bridge
 from jax.experimental.xla_metadata import xla_metadata_call
 from jax.extend import core
 from jaxlib.xla_client import make_cpu_client
@@ -39,6 +40,11 @@ def synchronous_cpu() -> Any:
     """A new CPU device that computes in the calling thread."""
     client: Any = make_cpu_client(asynchronous=False)
     return client.devices()[0]
+
+
+def has_started() -> bool:
+    """Whether JAX has set up its devices. It takes no lock, so a forked child may ask."""
+    return bool(xla_bridge._backends)
 
 
 def _is_plain(jaxpr: Any) -> bool:

@@ -12,7 +12,6 @@ from bayesbandits.data.logs import Events
 
 CHUNK_NUMBERS = 2**16
 LEAST_REPEAT = 20  # fewer rows than this can equal earlier ones by chance
-_WHOLE_TABLE = np.uint64(4)  # added to the sum of a table's fingerprints, to make its own
 
 
 class Known(NamedTuple):
@@ -53,7 +52,7 @@ def remember(
         known.prints if is_new.all() else known.prints[is_new],
     )
     if events.ids is None or known.keys is None:
-        prints = np.append(prints, known.prints.sum(keepdims=True) + _WHOLE_TABLE)
+        prints = np.append(prints, _table_keys(known.prints)[-1:])
     elif is_new.any():
         states = np.where(is_rewarded[is_new], ids.COMPLETE, ids.COMPLIANCE)
         state.fitted = state.fitted.adding(known.keys[is_new], states, capacity)
@@ -85,7 +84,7 @@ def _fitted_before(state: AgentState, events: Events, prints: np.ndarray) -> np.
         matches, chance = _matches(state, events, prints)
         if chance <= matches.sum() / 100:
             found = matches
-        ends = np.flatnonzero(state.fingerprints.get(prints.cumsum() + _WHOLE_TABLE) != ids.UNSEEN)
+        ends = np.flatnonzero(state.fingerprints.get(_table_keys(prints)) != ids.UNSEEN)
         found[: ends.max(initial=-1) + 1] = True
     if found.sum() < LEAST_REPEAT:
         return np.zeros(len(events), dtype=bool)
@@ -146,6 +145,16 @@ def _fingerprints(
                 values[np.isnan(values)] = np.inf
             hashes[first : first + step] += np.einsum("nj,j->n", values.view(np.uint32), factor)
     return np.left_shift(hashes, np.uint64(2), out=hashes)
+
+
+def _table_keys(prints: np.ndarray) -> np.ndarray:
+    """A key for a table's first row, its first two, and so on.
+
+    Fingerprints are linear in their rows: unmixed, their sum would only count the clicks.
+    """
+    keys = prints >> np.uint64(29)
+    keys ^= prints
+    return np.left_shift(keys.cumsum(out=keys), np.uint64(2), out=keys)
 
 
 def _matches(state: AgentState, events: Events, prints: np.ndarray) -> tuple[np.ndarray, int]:

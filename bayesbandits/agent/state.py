@@ -108,7 +108,8 @@ class AgentState:
         actions = actions or self.actions
         count = None if actions is None else len(actions.labels)
         if engine is None:
-            forks.before_running()
+            if forks.Process.is_stuck:
+                raise forks.error()
             engine = Engine(self.policy, encoder.space(count), self.seed)
             if self.settings.default_reward is not None:
                 engine.check_reward(self.settings.default_reward, "default_reward")

@@ -149,10 +149,14 @@ class Columns:
         return Columns(rules, (*(self.columns or ()), column))
 
     def with_fixed_centres(self) -> "Columns":
-        """These columns, with centres that no longer follow the data."""
-        return replace(
-            self, columns=self.columns and tuple(replace(c, sample=None) for c in self.columns)
+        """These columns, with centres that no longer follow the data.
+
+        An added column that has no value yet may still take its first: no feature rests on it.
+        """
+        fixed = (
+            c if c.is_added and c.is_open else replace(c, sample=None) for c in self.columns or ()
         )
+        return replace(self, columns=self.columns and tuple(fixed))
 
     def read_row(self, row: Any, argument: str) -> tuple[np.ndarray, "Columns"]:
         """Read one row (None: no columns) into a new (p,) array."""

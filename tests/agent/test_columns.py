@@ -28,7 +28,7 @@ def test_a_gap_is_the_centre_whatever_came_first_and_earlier_gaps_follow(first):
     agent = told(agent, ({"age": age} for age in ages[:5]), range(5))
     x = told(reloaded(agent), ({"age": age} for age in ages[5:]), range(5)).posterior()["a"].rows.x
     assert x[:, 1].tolist() == [age is None for age in ages]
-    assert set(x[x[:, 1] == 1, 0]) == {39 if first else 38}
+    assert set(x[x[:, 1] == 1, 0]) == {39 if first else 40}
 
 
 def test_a_column_that_starts_blank_may_turn_out_to_be_text():
@@ -57,9 +57,9 @@ def test_a_running_agent_gains_a_column(history, levels):
     assert agent.predict({"old": 1.0}).value["a"] == pytest.approx(before, abs=0.01)
     agent = reloaded(agent.fit(log[100:]))
     assert agent.observe(pending.id, taken="a", reward=2.5) == "learned"
-    if history > 100 or levels:
-        values = agent.predict({"old": [0, 0], "new": levels or [2000, 2001]}).value
-        assert values.tolist() == pytest.approx([0, 3], abs=0.1)
+    assert abs(agent.posterior()["a"].rows.x).max() < 5
+    values = agent.predict({"old": [0, 0], "new": levels or [2000, 2001]}).value
+    assert values.tolist() == pytest.approx([0, 3], abs=0.1)
     assert agent.predict({"old": 1.0}).value["a"] == pytest.approx(before, abs=0.3)
     assert agent.log().new.isna().all()
     with pytest.raises(ValueError, match="already a column 'old'"):

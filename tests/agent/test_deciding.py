@@ -137,10 +137,10 @@ def compilations():
 
 def test_candidate_counts_share_compilations(compilations):
     agent = bb.Agent(bb.Uniform(), seed=0)
-    agent.decide(candidates=np.ones((33, 7)))
+    agent.decide(candidates=np.ones((33, 9)))
     assert compilations
     compilations.clear()
-    assert all(agent.decide(candidates=np.ones((k, 7))).action < k for k in range(33, 65))
+    assert all(agent.decide(candidates=np.ones((k, 9))).action < k for k in range(33, 65))
     assert not compilations
 
 

@@ -161,7 +161,7 @@ def test_a_batch_equals_its_reports_one_by_one(actions, window):
         ]
         assert (one.stats, one.log().to_csv()) == (many.stats, many.log().to_csv())
     ask = {"context": X} if actions else {"candidates": np.eye(2)}
-    pd.testing.assert_frame_equal(one.predict(**ask), many.predict(**ask))
+    pd.testing.assert_frame_equal(one.refit().predict(**ask), many.refit().predict(**ask))
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

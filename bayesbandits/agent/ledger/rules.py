@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesbandits.data.actions import IS_UNKNOWN, NOT_GIVEN, WAS_BLOCKED
+from bayesbandits.data.tables import objects
 
 # A window that closes without a reward leaves a decision EXPIRED, and a report that proves to
 # have been in time revives it. DROPPED is final: taking only its purchases would bias the rest.
@@ -46,7 +47,7 @@ ONE = Ops(
 MANY = Ops(
     _where,
     lambda mask: int(np.count_nonzero(mask)),
-    lambda rule, *columns: np.frompyfunc(rule, len(columns), 1)(*columns),
+    lambda rule, *columns: objects(list(map(rule, *(one.tolist() for one in columns)))),
 )
 
 

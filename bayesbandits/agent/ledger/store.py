@@ -16,6 +16,7 @@ from bayesbandits.agent.ledger.ids import KeyStates
 from bayesbandits.agent.ledger.rules import LEARNED, NOTHING, PENDING, Feedback
 from bayesbandits.agent.settings import Settings
 from bayesbandits.data.cells import unpadded
+from bayesbandits.data.tables import objects
 
 
 class Proposal(NamedTuple):
@@ -114,7 +115,8 @@ class Ledger:
     def empty(cls, settings: Settings) -> "Ledger":
         """A ledger without decisions."""
         columns: dict[str, Any] = {name: np.empty(0, NUMBERS.get(name, object)) for name in COLUMNS}
-        return cls(settings, **columns | {"contexts": np.empty((0, 0))}, stream=ids.new_stream())
+        columns["contexts"] = np.empty((0, 0))
+        return cls(settings, **columns, stream=ids.new_stream())
 
     def draft(self) -> "Ledger":
         """A ledger to change in this one's place."""
@@ -158,6 +160,7 @@ class Ledger:
             _fill(self.proposals[rows], proposal)
             _fill(self.feedback[rows], NO_FEEDBACK)
             size, time = int(self.proposals["size"][rows].sum()), float(np.min(proposal.time))
+            unlisted = None if unlisted is None else objects([row.copy() for row in unlisted])
             if id is not None:
                 self.by_id.update(zip(map(unpadded, id), serials, strict=True))
         self.contexts[rows], self.menus[rows] = context, menu

@@ -123,7 +123,7 @@ def _survey(binding: Binding, n: int) -> _Survey:
         trace = Trace(evaluate, np.zeros((n, width)), np.zeros(n), np.zeros(n, dtype=int))
     except ModelError:
         raise
-    except (TypeError, ValueError, IndexError, AssertionError) as error:
+    except Exception as error:  # the user's code, on arguments that may not suit it
         raise ModelError(_failure(binding, n, error)) from error
     shapes = {name: value.shape for name, value in trace.shapes["values"].items()}
     free = {name: value.shape for name, value in runs[0].free.items()}
@@ -134,7 +134,7 @@ def _survey(binding: Binding, n: int) -> _Survey:
 def _failure(binding: Binding, n: int, error: Exception) -> str:
     table = np.empty((n, len(binding.levels)))
     given = [f"{one.name} of shape {table[:, one.index].shape}" for one in binding.inputs]
-    cause = str(error).partition("\n")[0]
+    cause = f"{type(error).__name__}: {str(error).partition('\n')[0]}"
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         fix = (
             "Its data and latents are traced: use jax.numpy on them, not NumPy or `if`. For the "

@@ -4,6 +4,7 @@ A site observes u = g(y). Probing tells whether g is linear in y or in log y; an
 g is inverted by bisection. The mean response is then E[g⁻¹(u)].
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -162,7 +163,10 @@ class Outcome(NamedTuple):
 
     def sample(self, key: Array) -> Array:
         """One draw of y."""
-        y = self._inverse(self.distribution.sample(key).reshape(()).astype(float))
+        u = copy.copy(self.distribution)
+        if hasattr(u, "total_count"):  # NumPyro's binomial sampler takes no floats
+            u.total_count = jnp.asarray(u.total_count).astype(int)
+        y = self._inverse(u.sample(key).reshape(()).astype(float))
         if self.form.kind != "hurdle":
             return y
         return y * jax.random.bernoulli(jax.random.fold_in(key, 1), self.chance)

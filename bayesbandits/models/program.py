@@ -4,6 +4,7 @@ Nothing runs the user's function afterwards, so editing it, or an array that it 
 changes no running agent.
 """
 
+import contextlib
 import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -123,8 +124,10 @@ def freeze(binding: Binding, outline: Outline) -> Program:
 
     def response(z: Array, x: Array, action: Array) -> tuple[Any, ...]:
         run, raw = outcome(z, x, action)
-        unknown = jnp.array(jnp.nan), jnp.array(jnp.nan), jnp.array(False)
-        moments = unknown if form.problem else _if_implemented(raw.moments) or unknown
+        moments = jnp.array(jnp.nan), jnp.array(jnp.nan), jnp.array(False)
+        # NumPyro lacks some quantiles, and needs TensorFlow Probability for others.
+        with contextlib.suppress(NotImplementedError, ImportError):
+            moments = moments if form.problem else raw.moments()
         if not outline.has_mean_site:
             return moments
         mean = run.values["mean"].astype(float).reshape(())
@@ -135,7 +138,8 @@ def freeze(binding: Binding, outline: Outline) -> Program:
 
     respond, sampler = Trace(response, z, x, action), None
     if form.kind != "censored" and not form.problem:
-        sampler = _if_implemented(lambda: Trace(sample_y, z, x, action, WORDS))
+        with contextlib.suppress(Exception):  # fits and decisions need no sampler
+            sampler = Trace(sample_y, z, x, action, WORDS)
     no_mean = None if _has_mean(density, respond) else _why_no_mean(density, form)
     support = plain(density.distribution).support if form.is_identity else None
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(support)):
@@ -258,11 +262,3 @@ def _why_no_mean(density: Density, form: Form) -> str:
         "numpyro.deterministic('mean', ...) with the quantity to use for each row, such as its "
         "expected outcome or its median."
     )
-
-
-def _if_implemented(compute: Any) -> Any:
-    """None where NumPyro lacks a method, or needs TensorFlow Probability for it."""
-    try:
-        return compute()
-    except (NotImplementedError, ImportError):
-        return None

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
-from bayesbandits._backend import float64, numpyro_alone, pytree, static, to_numpy
+from bayesbandits._backend import compiled, float64, numpyro_alone, pytree, static, to_numpy
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.space import Space, View
 from bayesbandits.models import contract, guard
@@ -156,15 +156,15 @@ class TracedTarget(Target):
         for name, j, kind in self.program.binding.narrowed:
             if isinstance(j, int) and (wrong := seen[:, j].astype(kind) != seen[:, j]).any():
                 raise ValueError(
-                    f"Column {self.columns[j]!r} holds {seen[wrong.argmax(), j]:g}, but the model "
-                    f"takes {name!r} as {'0 or 1' if kind is bool else 'a whole number'}."
+                    f"The column of {name!r} holds {seen[wrong.argmax(), j]:g}, but the model uses "
+                    f"it as {'a flag, 0 or 1' if kind is bool else 'a whole number'}."
                 )
 
     @float64
     def _check(self, x: np.ndarray, y: Any, action: Any) -> None:
         y, action = (np.broadcast_to(a, len(x)).astype(k) for a, k in ((y, float), (action, int)))
         for table in _batches(x, y, action):
-            error, seen, is_possible = _faults(self, *table)
+            error, seen, is_possible = _faults(self.program, self, *table)
             seen = np.asarray(seen)
             self._check_kinds(seen)
             if (message := error.get()) is not None:
@@ -175,7 +175,7 @@ class TracedTarget(Target):
                 )
             wrong = ~np.asarray(is_possible) & ~np.isnan(table[1])
             if wrong.any() and "z" not in self._support_reads:
-                row = dict(zip(self.columns[:8], seen[wrong.argmax()].tolist(), strict=False))
+                row = seen[wrong.argmax(), :8].tolist()
                 raise ValueError(
                     f"An outcome is {table[1][wrong.argmax()]:g}, which site "
                     f"{self.program.density.site or self.program.outline.on_outcome[0]!r} cannot "
@@ -190,16 +190,18 @@ def _batches(*columns: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
         yield tuple(a.take(np.arange(first, first + size), axis=0, mode="clip") for a in columns)
 
 
-@jax.jit(static_argnums=0)
+@compiled()
 def _accepts(program: Program, y: Array) -> Array:
     center, (x, _, action) = program.findings.center, program.findings.example
     return jax.vmap(program.density.is_possible, (None, None, 0, None))(center, x, y, action)
 
 
-@jax.jit
-def _faults(target: TracedTarget, x: Array, y: Array, action: Array) -> tuple[Any, Array, Array]:
+@compiled()
+def _faults(
+    program: Program, target: TracedTarget, x: Array, y: Array, action: Array
+) -> tuple[Any, Array, Array]:
     """Any index out of range, the features as the model sees them, and which y are possible."""
-    density, findings, seen = target.program.density, target.program.findings, target.view(x)
+    density, findings, seen = program.density, program.findings, target.view(x)
     fit = jax.vmap(density.log_likelihoods, (None, 0, None, 0))
     error, _ = checkify.checkify(fit, checkify.index_checks)(
         findings.center, seen, findings.example[1], action

@@ -119,6 +119,9 @@ class Runs:
             )
         if not np.asarray(has_chosen).all():
             raise no_score()
+        for name, model in self.core.models.items():
+            if model.target.checks_rows:
+                model.target.check_rows(*pick(to_numpy(rows[name][:3]), rows[name].weight > 0))
         if "reward" in rows:
             y, weight = to_numpy((rows["reward"].y, rows["reward"].weight))
             self.core.models["reward"].target.check_outcomes(y[weight > 0], "A reward from env")

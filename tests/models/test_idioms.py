@@ -210,6 +210,47 @@ def test_integer_codes_are_passed_as_they_are(trial):
     np.testing.assert_allclose(level.mean(0), [2, 3, 1], atol=1e-3)
 
 
+def by_city(city, y=None):
+    numpyro.sample("y", dist.Normal(numpyro.sample("a", dist.Normal().expand([3]))[city]), obs=y)
+
+
+def by_any_city(city, n_cities, y=None):
+    level = numpyro.sample("a", dist.Normal(0, 10).expand([n_cities]))
+    numpyro.sample("y", dist.Normal(level[city], 0.1), obs=y)
+
+
+def test_a_fourth_city_gets_its_own_intercept_or_is_refused():
+    log = pd.DataFrame(
+        {"city": list("abcd"), "proposed": "A", "taken": "A", "reward": [1, 2, 3, 9]}
+    )
+    with pytest.raises(bb.ModelError, match=r"index 3 is out of bounds.*n_city"):
+        bb.fit(by_city, log[["city"]], log["reward"])
+    fixed, growing = (
+        bb.Agent(bb.LinTS(reward=model, inference=bb.Laplace()), ["A"])
+        for model in (by_city, by_any_city)
+    )
+    fixed.fit(log[:3]), growing.fit(log[:3]), growing.fit(log[3:])
+    assert growing.predict({"city": "d"})["value"].item() == pytest.approx(9, abs=0.01)
+    for call in (lambda: fixed.decide({"city": "d"}), lambda: fixed.fit(log[3:])):
+        with pytest.raises(bb.ModelError, match="past its end"):
+            call()
+    assert fixed.predict({"city": "c"})["value"].item() == pytest.approx(1.5, abs=0.01)
+
+
+def test_a_support_that_depends_on_the_row_holds():
+    def model(x, y=None):
+        numpyro.sample("y", dist.Binomial(x[:, 0], numpyro.sample("p", dist.Uniform())), obs=y)
+
+    agent = bb.Agent(bb.LinTS(reward=model, inference=bb.Laplace()), ["A"])
+    decision = agent.decide([5.0])
+    for y in (2.9, 6.0):
+        with pytest.raises(ValueError, match=f"outcome is {y:g}"):
+            bb.fit(model, [[5.0]], [y])
+        with pytest.raises(ValueError, match=f"outcome is {y:g}"):
+            agent.observe(decision, taken="A", reward=y)
+    assert agent.observe(decision, taken="A", reward=5.0) == "learned"
+
+
 def test_the_outcome_may_be_a_site_without_an_argument():
     def model(dose):
         numpyro.sample("yield", dist.Normal(numpyro.sample("b", dist.Normal()) * dose))

@@ -56,6 +56,7 @@ class Engine:
         _checks.fits_in_memory(work, 4 * state_bytes(self._shapes), "Give the models features=.")
         self._noise_size = self.core.noise_size(self._shapes)
         self._calls: dict[int, _Call] = {}
+        self._strict = {n: m.target for n, m in self.core.models.items() if m.target.checks_rows}
         self.progress = Progress(packed.Layout.of(self.core), self.seed)
 
     def reseed(self, seed: int) -> None:
@@ -72,6 +73,8 @@ class Engine:
         """One decision."""
         count, progress = self.space.n_actions or len(x), self.progress
         call = self._calls.get(count) or self._prepare(count)
+        if self._strict:
+            self._check_rows(x)
         with jax.enable_x64(True):
             call.x[...] = x
             call.allowed[...] = 1.0 if allowed is None else allowed
@@ -155,7 +158,7 @@ class Engine:
 
         They replace any that were staged before, or follow those up to the mark `after`.
         """
-        return self.progress.stage(events, after)
+        return self.progress.stage(self._checked(events) if self._strict else events, after)
 
     def commit(self, mark: int) -> None:
         """Take on the events up to a mark from `stage`."""
@@ -163,12 +166,12 @@ class Engine:
 
     def learn(self, events: Event) -> None:
         """Stage and commit."""
-        self.progress.committed = self.progress.stage(events, None)
+        self.progress.committed = self.stage(events)
 
     @inline
     def learn_many(self, chunks: Iterable[Event]) -> None:
         """Learn chunks of events, then refit. It is not safe to interrupt: do it on a `copy`."""
-        self.progress.learn_log(chunks)
+        self.progress.learn_log(map(self._checked, chunks))
         self.refit()
 
     @inline
@@ -193,6 +196,21 @@ class Engine:
         """The core's state on the host, without the events that are still queued."""
         return self.progress.state()
 
+    @inline
+    def _check_rows(self, x: np.ndarray) -> None:
+        """Refuse features that a user's model cannot take, such as a level that it lacks."""
+        for target in self._strict.values():
+            target.check_rows(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]))
+
+    @inline
+    def _checked(self, events: Event) -> Event:
+        self._check_rows(events.x)
+        if (target := self._strict.get("reward")) is not None:
+            reward = np.where(np.asarray(events.taken) >= 0, events.reward, np.nan).ravel()
+            action = np.maximum(events.taken, 0).ravel()
+            target.check_rows(np.atleast_2d(events.taken_x), reward, action)
+        return events
+
     def _prepare(self, count: int) -> "_Call":
         padded, width = self.core.space.n_actions or _bucket(count), len(self.space.columns)
         shape = (width,) if self.space.n_actions else (padded, width)
@@ -203,6 +221,7 @@ class Engine:
 
     def _offer(self, x: np.ndarray, allowed: np.ndarray | None) -> Offer:
         """An offer, or offers along leading axes, padded to the slots or to a power of two."""
+        self._check_rows(x)
         named = self.space.n_actions
         shape = (*x.shape[:-1], named) if named else x.shape[:-1]
         mask = np.zeros((*shape[:-1], self.core.space.n_actions or _bucket(shape[-1])), bool)

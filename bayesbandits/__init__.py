@@ -19,11 +19,17 @@ from bayesbandits.evaluation.result import Evaluation
 from bayesbandits.inference.base import Inference
 from bayesbandits.inference.batch import fit
 from bayesbandits.inference.methods.auto import Auto
+from bayesbandits.inference.methods.bootstrap import Bootstrap
 from bayesbandits.inference.methods.closed_form import ClosedForm
 from bayesbandits.inference.methods.gram import Gram
 from bayesbandits.inference.methods.hmc import HMC
+from bayesbandits.inference.methods.langevin import Langevin
 from bayesbandits.inference.methods.laplace import Laplace
+from bayesbandits.inference.methods.mcmc import MCMC
+from bayesbandits.inference.methods.pathfinder import Pathfinder
+from bayesbandits.inference.methods.smc import SMC
 from bayesbandits.inference.methods.svi import SVI
+from bayesbandits.inference.methods.tempered import Tempered
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.binding import ModelError
 from bayesbandits.policies.compts import CompTS
@@ -41,11 +47,14 @@ from bayesbandits.simulation.simulate import simulate
 __all__ = [
     "BLOCKED",
     "HMC",
+    "MCMC",
+    "SMC",
     "SVI",
     "UNKNOWN",
     "Agent",
     "Audit",
     "Auto",
+    "Bootstrap",
     "ClosedForm",
     "CompTS",
     "CompUCB",
@@ -59,13 +68,16 @@ __all__ = [
     "Gram",
     "Greedy",
     "Inference",
+    "Langevin",
     "Laplace",
     "LinTS",
     "LinUCB",
     "MLinUCB",
     "ModelError",
+    "Pathfinder",
     "Posterior",
     "Projected",
+    "Tempered",
     "Uniform",
     "audit",
     "calibrate",

@@ -14,7 +14,13 @@ from bayesbandits._backend.devices import (
 from bayesbandits._backend.keys import as_key, default_key, seed_words
 from bayesbandits._backend.precision import float64
 from bayesbandits._backend.pytrees import embedded, pick, pytree, select, static, to_numpy
-from bayesbandits._backend.traces import Trace, compilation_token, mapped, numpyro_alone
+from bayesbandits._backend.traces import (
+    Trace,
+    compilation_token,
+    is_numpyros,
+    mapped,
+    numpyro_alone,
+)
 
 __all__ = [
     "Trace",
@@ -28,6 +34,7 @@ __all__ = [
     "has_started",
     "inline",
     "inline_cpu",
+    "is_numpyros",
     "mapped",
     "numpyro_alone",
     "on_cpu",

@@ -96,6 +96,11 @@ def compilation_token(*parts: Any) -> object:
     return None if own else object()
 
 
+def is_numpyros(part: Any) -> bool:
+    """Whether `part` is one of NumPyro's classes, which no user has edited."""
+    return isinstance(part, type) and part.__module__.startswith("numpyro.")
+
+
 def _nested(jaxpr: Any) -> Iterator[Any]:
     yield jaxpr
     for inner in core.subjaxprs(jaxpr):

@@ -1,14 +1,14 @@
 """`bb.fit`: one posterior from one table, with no bandit."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import numpy as np
 from jax import Array
 
-from bayesbandits import _checks
+from bayesbandits import _backend, _checks
 from bayesbandits._backend import as_key, compilation_token, float64, seed_words, to_numpy
 from bayesbandits.data.rows import Data
 from bayesbandits.inference.base import Belief, Inference
@@ -63,8 +63,8 @@ def fit_target(method: "Inference | Compiled", target: Target, data: Data, seed:
     """Run `method` in batch, compiled, and refuse a result that is not finite."""
     words = seed_words(_checks.count("seed", seed, least=0))
     compiled = method if isinstance(method, Compiled) else Compiled.of(method)
-    belief, density = to_numpy(_fit(compiled, target, data, words))
-    if not np.isfinite(density):
+    belief, density = to_numpy(_fit(_Job.of(compiled, target), target, data, words))
+    if not math.isfinite(density):
         raise ModelError(
             f"The log density is {density} at the centre of the posterior from {compiled.method}. "
             "Check that the model can take every value of y, and that its parameters are valid "
@@ -76,7 +76,7 @@ def fit_target(method: "Inference | Compiled", target: Target, data: Data, seed:
 def compiled_for(method: Inference, target: Target, data: Data) -> "Compiled":
     """`method`, with `fit_target` compiled ahead for data of this shape, so a fit can be timed."""
     compiled = Compiled.of(method)
-    _fit.lower(compiled, target, data, seed_words(0)).compile()
+    _fit.of(_Job.of(compiled, target)).lower(target, data, seed_words(0)).compile()
     return compiled
 
 
@@ -101,8 +101,20 @@ class Compiled:
         return cls(method, compilation_token(method) or method)
 
 
-@jax.jit(static_argnums=0)
-def _fit(compiled: Compiled, target: Target, data: Data, words: Array) -> tuple[Belief, Array]:
-    belief = batch_belief(compiled.method, target, data, as_key(words))
+@dataclass(frozen=True)
+class _Job:
+    """A method and a kind of target, which between them own the compiled fit."""
+
+    compiled: Compiled
+    structure: Any
+
+    @classmethod
+    def of(cls, compiled: Compiled, target: Target) -> "_Job":
+        return cls(compiled, jax.tree.structure(target))
+
+
+@_backend.compiled()
+def _fit(job: _Job, target: Target, data: Data, words: Array) -> tuple[Belief, Array]:
+    belief = batch_belief(job.compiled.method, target, data, as_key(words))
     z = belief.z[0] if hasattr(belief, "z") else belief.center
     return belief, target.log_posterior(z, data)

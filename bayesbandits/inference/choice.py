@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from numpyro.infer.mcmc import MCMCKernel
+
 from bayesbandits.inference.base import Inference
 from bayesbandits.inference.methods.auto import Auto
 from bayesbandits.inference.methods.closed_form import ClosedForm, has_closed_form
 from bayesbandits.inference.methods.laplace import Laplace
+from bayesbandits.inference.methods.mcmc import MCMC
 from bayesbandits.inference.methods.sampler import FORM, Sampler
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.target import Target
@@ -13,6 +16,14 @@ from bayesbandits.models.target import Target
 
 def as_method(inference: Any, name: str = "inference") -> Inference:
     """`inference` as a method, or an error that says what one is."""
+    if isinstance(inference, MCMCKernel):
+        raise TypeError(
+            f"{name} is a built kernel. Pass its class, {type(inference).__name__}, "
+            "or bb.MCMC(functools.partial(...)) to give it options."
+        )
+    made = getattr(inference, "func", inference)  # by a functools.partial
+    if isinstance(made, type) and issubclass(made, MCMCKernel):
+        return MCMC(inference)
     if isinstance(inference, type):
         raise TypeError(
             f"{name} is the class {inference.__name__}. Call it: {inference.__name__}()."

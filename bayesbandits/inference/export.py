@@ -65,7 +65,7 @@ def tree(
     groups = {"posterior": drawn | of_rows, "log_prior": by_chain(_log_priors(target, z), chains)}
     if chains > 1:
         shape = (chains, len(z) // chains)
-        groups["sample_stats"] = {k: v for k, v in info.items() if v.shape == shape}
+        groups["sample_stats"] = {k: v for k, v in info.items() if getattr(v, "shape", ()) == shape}
     if target.has_proper_prior:
         prior = _prior(target, seed_words(seed, 1))
         groups["prior"] = by_chain(_sites(target, prior), 1)

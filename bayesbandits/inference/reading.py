@@ -1,6 +1,5 @@
 """The tables of `bb.fit` and of a posterior's queries, read as an agent reads its own."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,19 +25,13 @@ def features(
     table: Table, wanted: list[str] | None, categorical: Any, allow_missing: Any
 ) -> tuple[np.ndarray, Encoder]:
     """The features (n, d) of the `wanted` columns (None: all), with no room for new levels."""
-    if not isinstance(categorical, Mapping):
-        categorical = dict.fromkeys(
-            [categorical] if isinstance(categorical, str) else categorical, ()
-        )
-    allow_missing = [allow_missing] if isinstance(allow_missing, str) else allow_missing
     rules = Rules(categorical, allow_missing)
     if wanted:
         table = table.select({name: name for name in wanted})
         rules = replace(rules, max_categories=MAX_DERIVED_FEATURES)
     raw, columns = Columns(rules).read_table(table)
     tight = tuple(replace(one, reserved=len(one.levels or ())) for one in columns.columns or ())
-    encoder = Encoder(Columns(rules), Columns(rules, ()))
-    encoder = encoder.updated(replace(columns, columns=tight), encoder.items)
+    encoder = Encoder.blank(rules).updated(replace(columns, columns=tight))
     size = 24 * len(raw) * len(encoder.names)
     _checks.fits_in_memory(f"A table of {len(encoder.names):,} features", size, "Use fewer levels.")
     return encoder.features(raw), encoder

@@ -202,7 +202,7 @@ def _check_one_number_a_row(name: str, expected: Shape, observed: Shape) -> None
     if math.prod(shape) != FEW or shape != observed:
         raise ModelError(
             f"Site {name!r} has a distribution of shape {expected} and observes shape {observed} "
-            f"for {FEW} rows. It must give one number a row: look for a stray axis."
+            f"for {FEW} rows. It must give one number a row: use no loop and no stray axis."
         )
 
 

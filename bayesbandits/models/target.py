@@ -151,15 +151,19 @@ class Target(abc.ABC):
 
     def curvature(self, z: Array, rows: Rows) -> tuple[Array, Array, Array]:
         """A block's weighted log likelihood, its gradient, and minus its Hessian."""
-        return _expand(lambda z: self.weighted_log_likelihood(z, rows), z)
+        return expansion(lambda z: self.weighted_log_likelihood(z, rows), z)
+
+    def total_log_likelihood(self, z: Array, data: Data) -> Array:
+        """That of all the rows and their summary, up to a constant. Differentiable once, in z."""
+        return self._folded(z, data) + _rows_log_likelihood(z, self, data)
 
     def log_posterior(self, z: Array, data: Data) -> Array:
         """The unnormalised log posterior. Differentiable once, in z."""
-        return self._without_rows(z, data) + _rows_log_likelihood(z, self, data)
+        return self.log_prior(z) + self.total_log_likelihood(z, data)
 
     def expand(self, z: Array, data: Data) -> tuple[Array, Array, Array]:
         """The log posterior, its gradient, and minus its Hessian."""
-        rest = _expand(lambda z: self._without_rows(z, data), z)
+        rest = expansion(lambda z: self.log_prior(z) + self._folded(z, data), z)
         return jax.tree.map(jnp.add, rest, data.sum(lambda rows: self.curvature(z, rows)))
 
     def summarise(self, z: Array, data: Data) -> Summary:
@@ -185,12 +189,12 @@ class Target(abc.ABC):
                 "poisson() counts."
             )
 
-    def _without_rows(self, z: Array, data: Data) -> Array:
-        folded = 0.0 if data.summary is None else self.folded_log_likelihood(z, data.summary)
-        return self.log_prior(z) + folded
+    def _folded(self, z: Array, data: Data) -> Any:
+        return 0.0 if data.summary is None else self.folded_log_likelihood(z, data.summary)
 
 
-def _expand(function: Any, z: Array) -> tuple[Array, Array, Array]:
+def expansion(function: Any, z: Array) -> tuple[Array, Array, Array]:
+    """The value of `function` at z, its gradient, and minus its Hessian."""
     (value, slope), along = jax.linearize(jax.value_and_grad(function), z)
     return value, slope, -jax.vmap(along)(jnp.eye(z.size))[1]
 

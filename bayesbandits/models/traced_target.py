@@ -164,8 +164,8 @@ class TracedTarget(Target):
     def _check(self, x: np.ndarray, y: Any, action: Any) -> None:
         y, action = (np.broadcast_to(a, len(x)).astype(k) for a, k in ((y, float), (action, int)))
         for table in _batches(x, y, action):
-            error, seen, is_possible = _faults(self.program, self, *table)
-            seen = np.asarray(seen)
+            error, *found = _faults(self.program, self, *table)
+            seen, is_possible = map(np.asarray, found)
             self._check_kinds(seen)
             if (message := error.get()) is not None:
                 raise ModelError(
@@ -173,7 +173,7 @@ class TracedTarget(Target):
                     f"element: {message.partition(': ')[2].strip()} Size the site by the number of "
                     "levels: for a column `city`, declare an argument `n_city`."
                 )
-            wrong = ~np.asarray(is_possible) & ~np.isnan(table[1])
+            wrong = ~is_possible & ~np.isnan(table[1])
             if wrong.any() and "z" not in self._support_reads:
                 row = seen[wrong.argmax(), :8].tolist()
                 raise ValueError(

@@ -219,6 +219,7 @@ def by_any_city(city, n_cities, y=None):
     numpyro.sample("y", dist.Normal(level[city], 0.1), obs=y)
 
 
+@pytest.mark.filterwarnings("ignore:fit took these columns")
 def test_a_fourth_city_gets_its_own_intercept_or_is_refused():
     log = pd.DataFrame(
         {"city": list("abcd"), "proposed": "A", "taken": "A", "reward": [1, 2, 3, 9]}

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpyro.infer import BarkerMH
 from truth import own_compliance, own_reward, pooled_reward
 
 import bayesbandits as bb
@@ -70,7 +71,16 @@ METHODS = {
     "laplace": bb.Laplace(),
     "hmc": bb.HMC(),
 }
-COSTLY = {"auto": bb.Auto(), "svi": bb.SVI()}
+COSTLY = {
+    "auto": bb.Auto(),
+    "svi": bb.SVI(),
+    "smc": bb.SMC(),
+    "langevin": bb.Langevin(),
+    "pathfinder": bb.Pathfinder(),
+    "bootstrap": bb.Bootstrap(),
+    "tempered": bb.Tempered(bb.Laplace(), 1.1),
+    "barker": BarkerMH,
+}
 # Each with the method that its file recommends.
 GALLERY = {
     ("student_t", "laplace"): ("linear", student_t, bb.models.logistic()),
@@ -99,6 +109,12 @@ def cases():
         ("joint", "auto", "ucb", True),
         ("poisson", "svi", "ucb", False),
         ("own", "svi", "ts", True),
+        ("linear", "smc", "ts", True),
+        ("known_noise", "langevin", "ucb", False),
+        ("known_noise", "pathfinder", "ts", True),
+        ("linear", "bootstrap", "ts", False),
+        ("logistic", "tempered", "ucb", True),
+        ("known_noise", "barker", "ts", True),
         *((model, method, "ts", model == "hierarchical") for model, method in GALLERY),
     ]:
         yield pytest.param(model, method, policy, named, marks=pytest.mark.slow)

@@ -21,7 +21,7 @@ from bayesbandits.models.target import Target
 
 # A refit keeps Laplace within the limits of `bb.diagnose`. One batch fit can afford to ask more.
 ONLINE_DRAWS, ONLINE_LIMITS = 1024, Limits()
-BATCH_DRAWS, BATCH_LIMITS = 4096, Limits(shift=0.2, ratio=1.15)
+BATCH_DRAWS, BATCH_LIMITS = 4096, Limits(shift=0.08, ratio=1.1)
 ONLINE_PATIENCE = 3  # of the search for modes, which every refit continues
 MOST_ELSEWHERE = 0.01  # the share of the mass that Laplace may leave in other modes
 NOTABLE_DIVERGING = 0.01  # the share of divergent transitions that `explain` mentions
@@ -93,7 +93,7 @@ class Auto:
     It searches for modes from dispersed starts, and weighs draws from Laplace at the heaviest by
     the true posterior. Laplace is dropped if there is no mode, if others hold over 1% of the mass,
     if k-hat is above 0.7, or if the weights move a mean by over 0.5 sd or an sd by over a factor of
-    1.33; in `bb.fit`, by over 0.2 sd or 1.15. A policy checks each block at each refit, so it
+    1.33; in `bb.fit`, by over 0.08 sd or 1.1. A policy checks each block at each refit, so it
     returns to Laplace once the data allow.
 
     `posterior.explanation` says what was chosen and why, from `posterior.info`.

@@ -6,7 +6,7 @@ has about unit scale there however far it has narrowed, so one step size keeps w
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -15,12 +15,11 @@ from jax import Array
 from numpyro.infer.hmc import hmc
 
 from bayesbandits import _checks
-from bayesbandits._backend import on_cpu, pick, select
+from bayesbandits._backend import pick
 from bayesbandits.data.rows import Data
-from bayesbandits.inference import nuts
+from bayesbandits.inference import frames, nuts
 from bayesbandits.inference.beliefs.gaussian import Gaussian
 from bayesbandits.inference.beliefs.particles import Particles
-from bayesbandits.inference.methods.laplace import Laplace
 from bayesbandits.inference.modes import Modes, search
 from bayesbandits.models.target import Target
 
@@ -29,7 +28,6 @@ ONLINE_ACCEPTANCE = 0.8
 # and steps are cheap, get long runs.
 ONLINE_BUDGET = 4000
 MOST_TRANSITIONS = 60
-CPU_BLOCK = 32  # rows at a time: the chains already fill the vector units, and padding is wasted
 
 
 @dataclass(frozen=True)
@@ -68,18 +66,9 @@ class HMC:
         """Resample the chains, then move each by HMC trajectories of about a quarter turn."""
         rows = data.stop - data.start
         data = target.compressed(data)
-        start_key, resample_key, length_key, chain_key = jax.random.split(key, 4)
-        spread = Gaussian(belief.z.mean(0), jnp.diag(belief.z.std(0) + 1e-8))
-        laplace = Laplace().refit(target, data, belief, key)
-        frame = _frame(laplace, spread)
-        positions = (jnp.arange(self.particles) + jax.random.uniform(resample_key)) / self.particles
-        u = jnp.linalg.solve(frame.factor, (belief.at(positions) - frame.mean).T).T
-        # Chains that the new rows have left far behind start again from the Laplace draws.
-        lost = laplace.info["converged"] & (jnp.median(jnp.mean(u**2, axis=1)) > 9)
-        u = jnp.where(lost, jax.random.normal(start_key, u.shape), u)
-
-        if on_cpu():
-            data = replace(data, block=min(data.block, CPU_BLOCK))
+        start_key, length_key, chain_key = jax.random.split(key, 3)
+        frame, u = frames.resumed_chains(target, data, belief, start_key)
+        data = frames.for_many_chains(data)
         init, kernel = hmc(_potential(target, data, frame), algo="HMC")
 
         def begin(u: Array, key: Array) -> Any:
@@ -145,11 +134,6 @@ def _without_stragglers(states: Any, size: int) -> Any:
     source = (jnp.arange(energy.size) + stuck) % energy.size
     z, z_grad, energy = pick((states.z, states.z_grad, energy), source)
     return states._replace(z=z, z_grad=z_grad, potential_energy=energy)
-
-
-def _frame(laplace: Gaussian, fallback: Gaussian) -> Gaussian:
-    """The Laplace approximation if Newton found a mode, otherwise `fallback`."""
-    return select(laplace.info["converged"], Gaussian(laplace.mean, laplace.factor), fallback)
 
 
 def _potential(target: Target, data: Data, frame: Gaussian) -> Callable[[Array], Array]:

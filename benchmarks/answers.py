@@ -1,6 +1,6 @@
 """How often the intervals of evaluate, effect and audit hold, over simulated logs of known truth.
 
-uv run benchmarks/answers.py [--logs 1000] [--looked 300] [--only audit effect]
+uv run benchmarks/answers.py [--logs 600] [--looked 300] [--only audit effect]
 """
 
 import time
@@ -71,19 +71,20 @@ def audit(seed: int) -> dict[str, Any]:
 
 def looks(seed: int, floor: float | None) -> dict[str, Any]:
     log = known_logs.a_a_test(seed, floor, batches=LOOKS)
-    columns, alarms = {name: log[name].to_numpy() for name in log}, []
+    columns, alarms = {name: log[name].to_numpy() for name in log}, {False: False, True: False}
     for size in np.arange(1, LOOKS + 1) * len(log) // LOOKS:
-        so_far = {name: values[:size] for name, values in columns.items()}
-        a, b = (bb.evaluate(arm, so_far, actions=[0, 1], **QUICK) for arm in (0, 1))
-        tables = (b.summary(baseline=a, anytime=flag) for flag in (False, True))
-        ends = np.array([table.to_numpy()[0, -2:] for table in tables])
-        alarms.append((ends[:, 0] > 0) | (ends[:, 1] < 0))
-    fixed, anytime = np.any(alarms, axis=0)
-    widths = np.ptp(ends, axis=1)
+        so_far, widths = {name: values[:size] for name, values in columns.items()}, {}
+        b = bb.evaluate(1, so_far, actions=[0, 1], **QUICK)
+        # Under an even split, the gap to the log is half of the gap to the other arm.
+        a = "logged" if floor is None else bb.evaluate(0, so_far, actions=[0, 1], **QUICK)
+        for anytime in (flag for flag in alarms if not alarms[flag] or size == len(log)):
+            low, high = b.summary(baseline=a, anytime=anytime).to_numpy()[0, -2:]
+            alarms[anytime] |= low > 0 or high < 0
+            widths[anytime] = high - low
     return {
-        "a false alarm, fixed intervals": fixed,
-        "a false alarm, anytime intervals": anytime,
-        "anytime width over fixed, at the end": widths[1] / widths[0],
+        "a false alarm, fixed intervals": alarms[False],
+        "a false alarm, anytime intervals": alarms[True],
+        "anytime width over fixed, at the end": widths[True] / widths[False],
     }
 
 
@@ -119,7 +120,7 @@ def audit_seconds(rows: int) -> float:
 
 def main() -> None:
     parser = parser_for(__doc__, "answers")
-    parser.add_argument("--logs", type=int, default=1000)
+    parser.add_argument("--logs", type=int, default=600)
     parser.add_argument("--looked", type=int, default=300, help="logs for the anytime studies")
     parser.add_argument("--first-seed", type=int, default=10_000)
     parser.add_argument(

@@ -49,6 +49,7 @@ def study(log: pd.DataFrame, path: Path) -> dict[str, Any]:
         "The agent": agent,
         "Its diagnosis": bb.diagnose(agent, log=train),
         "Aspirin less none, by assignment": compare_arms(log),
+        "The effect of taking it": bb.effect(log, "aspirin"),
         "The same by treatment received (confounded)": as_treated["aspirin"] - as_treated["none"],
         "The agent on new patients": learned,
         "The agent less aspirin for all": learned.summary(baseline=bb.evaluate("aspirin", test)),

@@ -12,7 +12,7 @@ def weight_problem(importance: np.ndarray, sampling: Sampling) -> str | None:
     could also have made. So it is 1 if the two overlap.
     """
     mean = sampling.mean(importance)
-    if abs(mean.value - 1) <= max(4 * mean.standard_error, 0.01):
+    if not abs(mean.value - 1) > np.maximum(4 * mean.standard_error, 0.01):
         return None
     if mean.value > 1:
         return f"The weights average {mean.value:.2f}, not 1: the propensities are too small."

@@ -56,6 +56,7 @@ class Reading:
     default_reward: float | None = None
     weight: str | None = None
     cluster: str | None = None
+    by: str | None = None
     replacements: bool = False
 
     def __post_init__(self) -> None:
@@ -66,13 +67,24 @@ class Reading:
                 )
         if self.default_reward is not None and not self.blanks_are_missing:
             _checks.finite("default_reward", self.default_reward)
-        for name in ("weight", "cluster"):
-            check_name(name, getattr(self, name))
+        for name in ("weight", "cluster", "by"):
+            _check_name(name, getattr(self, name))
+        _check_name("reason", self.columns.get("reason"))
+        roles = [
+            self.columns.get(role) or role for role in ("proposed", "taken", "reward", "reason")
+        ]
+        if self.by in (*roles, "complied", "propensity", "status"):
+            raise ValueError(
+                f"by={self.by!r} is not known before deciding, so its groups would not stay the "
+                "same under other proposals. Use a column of the context."
+            )
 
     @property
     def blanks_are_missing(self) -> bool:
         """Whether the user has said that a blank is no zero, with `default_reward=np.nan`."""
-        return isinstance(self.default_reward, float) and math.isnan(self.default_reward)
+        return isinstance(self.default_reward, float | np.floating) and math.isnan(
+            self.default_reward
+        )
 
     def sample(self, log: Any, habits: Habits | None = None) -> Sample:
         """The decisions of a log whose rewards are final."""
@@ -82,6 +94,8 @@ class Reading:
             habits = Habits(encoder, self._actions(table))
         how = {"assume_complied": self.assume_complied, "weight": self.weight, **self.columns}
         spare = [] if self.cluster is None else [self.cluster]
+        if self.by is not None and table[self.by].dtype.kind == "M":  # dates cannot be context
+            spare.append(self.by)
         events = read_log(table, habits.encoder, habits.actions, spare=spare, **how)
         if not events.weight.any():
             raise ValueError("log has no decisions.")
@@ -118,23 +132,12 @@ class Reading:
         return Actions(sorted(labels, key=label_order))
 
 
-def check_name(argument: str, name: Any) -> None:
+def _check_name(argument: str, name: Any) -> None:
     """Refuse anything but None or the name of one column."""
     if not isinstance(name, str | None):
         raise TypeError(
             f"{argument} must be the name of one column of the log, got {shown(name)}. Add it to "
             f"the log first, as in log.assign({argument}=...)."
-        )
-
-
-def check_by(by: Any, columns: Mapping[str, Any]) -> None:
-    """Refuse to make segments from anything but one column that was known when deciding."""
-    check_name("by", by)
-    roles = [columns.get(role) or role for role in ("proposed", "taken", "reward", "reason")]
-    if by is not None and by in (*roles, "complied", "propensity", "status"):
-        raise ValueError(
-            f"by={by!r} is not known before deciding, so its groups would not stay the same "
-            "under other proposals. Use a column of the context."
         )
 
 

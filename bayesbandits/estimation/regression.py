@@ -63,6 +63,27 @@ class Ridge:
         return self.root * (share + self.x @ self._pooled.solve(rest, self._pooled_choice))
 
 
+def fold_weights(
+    x: np.ndarray,
+    y: np.ndarray,
+    group: np.ndarray,
+    n_groups: int,
+    weight: np.ndarray,
+    fold: np.ndarray,
+) -> np.ndarray:
+    """`Ridge.weights` (folds, groups, d + 1) for each fold, from the rows of all the others."""
+    folds = fold.max() + 1
+    if x.shape[1] > 1:
+        kept = (fold != k for k in range(folds))
+        return np.array([Ridge(x[m], y[m], group[m], n_groups, weight[m]).weights for m in kept])
+    # With no features, as in a plain A/B test, each fit is the groups' means.
+    cell, weight = fold * n_groups + group, weight / weight.mean()
+    sums = (np.bincount(cell, v, folds * n_groups).reshape(folds, -1) for v in (weight, weight * y))
+    mass, total = (each.sum(axis=0) - each for each in sums)
+    pooled = total.sum(axis=1, keepdims=True) / mass.sum(axis=1, keepdims=True)
+    return ((total + LEVEL_PENALTY * pooled) / (mass + LEVEL_PENALTY))[..., None]
+
+
 class _Path:
     """Ridge regression under all `PENALTIES`, from one decomposition of cost O(n d min(n, d)).
 

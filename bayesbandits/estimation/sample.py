@@ -123,10 +123,13 @@ def as_groups(values: np.ndarray, where: Any = str) -> Groups:
         cut = pandas.qcut(values, 4, duplicates="drop", precision=3)
         codes = np.where(cut.codes < 0, len(cut.categories), cut.codes).astype(int)
         return _used(codes, [*map(str, cut.categories), BLANK])
+    if values.dtype.kind == "M":
+        codes, dates = pandas.factorize(pandas.DatetimeIndex(values), sort=True)
+        return _used(np.where(codes < 0, len(dates), codes), [*dates, BLANK])
     found: dict[str, tuple[int, Any]] = {}
 
     def code(value: Any) -> int:
-        value = BLANK if value is None or value == "NaT" else value
+        value = BLANK if value is None else value
         return found.setdefault(fold(as_text(value)), (len(found), tidy(value)))[0]
 
     codes = map_distinct(values, code, where, int)

@@ -61,6 +61,8 @@ def _from_columns(events: Events) -> Slates:
 
 def _from_masks(events: Events) -> Slates | None:
     """A later slot has the time and context of the row before, and bars that row's proposal."""
+    import pandas
+
     if events.offers is not None:
         allowed, starts = events.offers.allowed, events.offers.starts
     elif events.allowed is not None:
@@ -68,15 +70,21 @@ def _from_masks(events: Events) -> Slates | None:
         starts = np.arange(len(events) + 1) * events.allowed.shape[1]
     else:
         return None
-    rows = 1 + np.flatnonzero(np.diff(np.add.reduceat(allowed, starts[:-1], dtype=int)) == -1)
-    alike = np.isclose(events.context[rows], events.context[rows - 1], 0, 0, True).all(axis=1)
+    count, when = np.add.reduceat(allowed, starts[:-1], dtype=int), np.zeros(len(events))
+    if not np.ptp(count):
+        return None
     if "time" in events.unused:
-        alike &= events.table["time"][rows] == events.table["time"][rows - 1]
-    rows = rows[alike]
-    bars = ~allowed[np.minimum(starts[rows] + events.proposed[rows - 1], starts[rows + 1] - 1)]
+        when = pandas.factorize(events.table["time"], sort=True)[0]
+    is_shuffled = (np.diff(when) < 0).any()
+    order = np.lexsort([-count, when]) if is_shuffled else np.arange(len(events))
+    places = 1 + np.flatnonzero((np.diff(count[order]) == -1) & (np.diff(when[order]) == 0))
+    contexts = events.context[order[places]], events.context[order[places - 1]]
+    places = places[np.isclose(*contexts, 0, 0, equal_nan=True).all(axis=1)]
+    rows, before = order[places], events.proposed[order[places - 1]]
+    bars = ~allowed[np.minimum(starts[rows] + before, starts[rows + 1] - 1)]
     if bars.sum() < max(LEAST_PAIRS, LEAST_SHARE * len(rows)):
         return None
-    is_first = np.ones(len(events), dtype=bool)
-    is_first[rows[bars]] = False
+    is_first, back = np.ones(len(events), dtype=bool), np.argsort(order)
+    is_first[places[bars]] = False
     slate = is_first.cumsum() - 1
-    return Slates(slate, np.arange(len(events)) - np.flatnonzero(is_first)[slate])
+    return Slates(slate[back], (np.arange(len(events)) - np.flatnonzero(is_first)[slate])[back])

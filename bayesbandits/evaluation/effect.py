@@ -162,7 +162,7 @@ def effect(
         return Proposals(logged, x, shares, logged / chance)
 
     arms = np.eye(len(labels))[pair]
-    contrast = always(arms[0] - arms[1])
+    contrast, compared = always(arms[0] - arms[1]), np.isin(sample.proposed, pair)
 
     def moved(values: np.ndarray) -> Score:
         """The effect of the proposal on values (n,) that may have gaps."""
@@ -185,7 +185,7 @@ def effect(
     found = [
         problem.replace("the target", repr(labels[k]))
         for k, arm in zip(pair, arms, strict=True)
-        for problem in problems(always(arm), sample, rewards, reading.blanks_are_missing)
+        for problem in problems(always(arm), sample, rewards, reading.blanks_are_missing, compared)
     ]
     found += _instrument_problems(compliers, moved(third).estimate if np.nansum(third) else None)
     result = Effect(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesbandits.estimation.completion import FOLDS, Completed
+from bayesbandits.estimation.completion import Completed
 from bayesbandits.estimation.estimate import Estimate, effective_size
-from bayesbandits.estimation.regression import Ridge, design
+from bayesbandits.estimation.regression import Ridge, design, fold_weights
 from bayesbandits.estimation.sample import Sample
 from bayesbandits.evaluation.targets import Proposals
 
@@ -57,11 +57,11 @@ def score(
     slots = slot[:, None] == np.arange(1, slot.max() + 1)
     x, center, scale = design(np.hstack([sample.features(), slots]))
     wanted = np.column_stack([np.ones(len(y)), (np.hstack([target.x, slots]) - center) / scale])
-    predicted, fitted = np.empty(len(y)), np.empty(len(y))
-    for held in (rewards.fold == k for k in range(FOLDS)):
-        model = Ridge(x[~held], y[~held], group[~held], n_groups, share[~held])
-        predicted[held] = np.sum(target.shares[held] @ model.weights * wanted[held], axis=1)
-        fitted[held] = model.predict(x[held], group[held])
+    fits = fold_weights(x, y, group, n_groups, share, rewards.fold)
+    predicted, fitted = np.empty(len(y)), np.einsum("nd,nd->n", x, fits[rewards.fold, group])
+    for k, weights in enumerate(fits):
+        held = np.flatnonzero(rewards.fold == k)
+        predicted[held] = np.einsum("nd,nd->n", target.shares[held] @ weights, wanted[held])
     reach = np.ones(len(y))
     if target.earlier is not None:
         predicted, reach = _after_own_slots(predicted, target.earlier, slot, share)

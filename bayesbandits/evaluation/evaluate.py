@@ -9,7 +9,7 @@ import numpy as np
 from bayesbandits import _checks
 from bayesbandits.agent.agent import Agent
 from bayesbandits.data.tables import column_name
-from bayesbandits.estimation.reading import Reading, check_by
+from bayesbandits.estimation.reading import Reading
 from bayesbandits.estimation.sample import Sample
 from bayesbandits.evaluation import targets
 from bayesbandits.evaluation.agents import inspected
@@ -84,9 +84,8 @@ def evaluate(
     skip = (0.5 if learns else 0.0) if skip is None else _checks.finite("skip", skip)
     if not 0 <= skip < 1:
         raise ValueError(f"skip must be a share from 0 to below 1, got {skip!r}.")
-    check_by(by, columns)
     options = categorical, allow_missing, assume_complied or not learns
-    reading = Reading(columns, actions, *options, default_reward, weight, cluster)
+    reading = Reading(columns, actions, *options, default_reward, weight, cluster, by)
 
     def ask(choose: targets.Chooser, sample: Sample) -> targets.Proposals:
         needs = (

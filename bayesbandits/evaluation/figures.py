@@ -21,9 +21,13 @@ STYLE: Any = {
 
 
 @contextmanager
-def new_figure(width: float, height: float) -> Iterator["Figure"]:
-    """A figure of that size in inches, to be drawn inside the block."""
+def new_figure(width: float, height: float, *, shown: bool = True) -> Iterator["Figure"]:
+    """A figure of that size in inches, to be drawn inside the block; pyplot's own if `shown`."""
+    import matplotlib.figure
     import matplotlib.pyplot as plt
 
-    with plt.rc_context(STYLE):
-        yield plt.figure(figsize=(width, height), layout="constrained")
+    # Made outside the block, whose end would undo a notebook's switch to showing figures.
+    make: Any = plt.figure if shown else matplotlib.figure.Figure
+    figure = make(figsize=(width, height), layout="constrained")
+    with matplotlib.rc_context(STYLE):
+        yield figure

@@ -22,9 +22,18 @@ ZEROS_PROBLEM = (
 
 
 def problems(
-    target: Proposals, sample: Sample, rewards: Completed, trust_blanks: bool
+    target: Proposals,
+    sample: Sample,
+    rewards: Completed,
+    trust_blanks: bool,
+    compared: np.ndarray | None = None,
 ) -> list[str]:
-    """Each in a sentence or two, with the fix. `trust_blanks`: the user says that none means 0."""
+    """Each in a sentence or two, with the fix.
+
+    Args:
+        trust_blanks: Whether the user says that no blank means 0.
+        compared: (n,) the decisions behind the intervals, if they are more than the target's.
+    """
     found = []
     if target.importance is not None:
         if problem := weight_problem(target.importance, sample.sampling):
@@ -41,13 +50,8 @@ def problems(
             f"the target; at least {LEAST_EFFECTIVE_ROWS} are needed. Log more decisions, or "
             "explore more."
         )
-    elif (unit := sample.sampling.unit) is not None and (
-        size := effective_size(np.bincount(unit, counted))
-    ) < LEAST_CLUSTERS:
-        found.append(
-            f"Only {size:.0f} clusters in effect bear on the target; at least {LEAST_CLUSTERS} are "
-            "needed. Log more of them."
-        )
+    elif problem := cluster_problem(sample, counted):
+        found.append(problem)
     unseen = counted @ (rewards.chance < RARELY_SEEN) / (counted.sum() or 1)
     if not trust_blanks and blanks_look_like_zeros(sample.reward, sample.sampling.weight, counted):
         found.append(ZEROS_PROBLEM)
@@ -56,12 +60,22 @@ def problems(
             f"{unseen:.0%} of the target's rounds are of a kind whose rewards are hardly ever "
             f"seen, so their worth is a guess. {BLANK_ADVICE}"
         )
-    if not found and _unusual(sample.reward[rewards.seen & (counted > 0)]) < LEAST_UNUSUAL:
+    compared = counted > 0 if compared is None else compared
+    if not found and _unusual(sample.reward[rewards.seen & compared]) < LEAST_UNUSUAL:
         found.append(
             f"Fewer than {LEAST_UNUSUAL} rewards differ from the rest, and they alone decide the "
             f"intervals. Log more decisions. {'' if rewards.seen.all() else BLANK_ADVICE}".strip()
         )
     return found
+
+
+def cluster_problem(sample: Sample, counted: np.ndarray) -> str | None:
+    """That there are too few clusters, if there are; each decision is `counted` (n,) times."""
+    if (unit := sample.sampling.unit) is None:
+        return None
+    if (size := effective_size(np.bincount(unit, counted))) >= LEAST_CLUSTERS:
+        return None
+    return f"Only {size:.0f} clusters count, in effect; at least {LEAST_CLUSTERS} are needed."
 
 
 def effective_rewards(target: Proposals, sample: Sample) -> float:

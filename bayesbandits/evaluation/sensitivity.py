@@ -113,9 +113,10 @@ class Sensitivity:
         if found["low"] <= 0 <= found["high"]:
             lines.append("Its sign is unsure even if they are missing at random.")
         for case, row in table.iterrows():
-            way = "" if case == "opposed" else " higher" if row["reversed"] > 0 else " lower"
+            ways = ("", "") if case == "opposed" else (" lower", " higher")
             steps = [
-                f"{what} at {abs(shift):.3g}{way} ({abs(shift) / self.spread:.2g} sds)"
+                f"{what} at {abs(shift):.3g}{ways[int(shift > 0)]} "
+                f"({abs(shift) / self.spread:.2g} sds)"
                 for what, shift in [("unsure", row["unsure"]), ("reversed", row["reversed"])]
                 if 0 < abs(shift) <= self.extent
             ]
@@ -135,10 +136,10 @@ class Sensitivity:
         if not np.isfinite(flip):
             return flip
         # At `flip` the interval holds 0. The nearest shift that does may lie on the other side.
-        for end in flip, -flip:
-            if margin(end) <= 0:
-                flip = optimize.brentq(margin, 0, end, xtol=1e-12 * abs(end), rtol=1e-4)
-        return flip
+        nearest = optimize.brentq(margin, 0, flip, xtol=1e-12 * abs(flip), rtol=1e-4)
+        if margin(-nearest) < 0:
+            return optimize.brentq(margin, 0, -nearest, xtol=1e-12 * abs(flip), rtol=1e-4)
+        return nearest
 
     def _draw(self, ax: Any, case: str, shifts: np.ndarray, unsure: float) -> None:
         found = [self.at(shift, case) for shift in shifts]

@@ -10,6 +10,7 @@ from bayesbandits.estimation.regression import (
     _Path,
     chances,
     design,
+    fold_weights,
 )
 
 SHAPES = pytest.mark.parametrize(("n", "d"), [(60, 4), (7, 20), (1, 3), (9, 0)])
@@ -37,6 +38,16 @@ def test_leverage_is_the_derivative_of_the_fit(d):
     fit, nudge = Ridge(x, y, group, 3, weight), 1e-6 * rng.normal(size=60)
     change = np.sum(query * (Ridge(x, y + nudge, group, 3, weight).weights - fit.weights))
     assert fit.leverage(query) @ nudge == pytest.approx(change, rel=1e-3)
+
+
+@pytest.mark.parametrize("d", [0, 2])
+def test_each_folds_weights_are_a_fit_to_the_other_rows(d):
+    rng = np.random.default_rng(0)
+    x, y = design(rng.normal(size=(90, d)))[0], rng.normal(size=90)
+    group, fold, weight = np.arange(90) % 3, np.arange(90) % 5, rng.uniform(1, 5, 90)
+    rest = fold != 2
+    expected = Ridge(x[rest], y[rest], group[rest], 4, weight[rest]).weights
+    np.testing.assert_allclose(fold_weights(x, y, group, 4, weight, fold)[2], expected, atol=1e-4)
 
 
 def test_chances_match_scikit_learn():

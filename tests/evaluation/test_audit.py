@@ -166,10 +166,25 @@ def test_purchases_with_blanks_weights_and_users():
         assert thrice[high] - thrice[low] == pytest.approx(once[high] - once[low], rel=0.1)
 
 
+def test_a_copy_of_the_reward_and_too_few_clusters_are_problems(shop):
+    log = shop[0][:1000]
+    with pytest.warns(UserWarning, match="'cents' is all but the reward"):
+        found = bb.audit(log.assign(cents=100 * log["reward"].fillna(0)))
+    assert "before deciding: age, activity, plan, cents, the time." in repr(found)
+    with pytest.warns(UserWarning, match="Only 2 clusters"):
+        bb.audit(log, cluster="plan")
+
+
+def test_dates_as_segments(shop):
+    days = pd.to_datetime(["2027-01-02", "2027-01-01"])
+    found = bb.audit(shop[0][:1000].assign(day=days[np.arange(1000) % 2]), by="day")
+    assert found.summary("day").index.tolist() == sorted(days)
+
+
 def test_units_and_the_form_of_the_table_do_not_matter(shop):
     log = shop[0].assign(time=pd.date_range("2027-01-01", periods=6000, freq="h"))
     expected = bb.audit(log)
-    assert expected.summary("time").index[1] == pd.Timestamp("2027-01-26")
+    assert expected.summary("time").index[1] == pd.Timestamp("2027-01-29")
     untidy = log.assign(reason=log["reason"].mask(log.index > 99, log["reason"].str.upper() + " "))
     saved = pd.read_csv(io.StringIO(untidy.to_csv(sep=";")), sep=";")
     renamed = pl.from_pandas(log.rename(columns={"reason": "rule"}))

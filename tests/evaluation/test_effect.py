@@ -44,6 +44,10 @@ def test_the_proposed_effect_is_the_difference_of_two_evaluations(log):
     assert "only by changing what is taken" in repr(found)
 
 
+def test_a_baseline_that_never_pays_is_no_problem(log):
+    assert bb.effect(log.assign(reward=log["reward"] * (log["proposed"] == "new")), "new").ok
+
+
 def test_when_none_comply_the_interval_is_unbounded():
     with pytest.warns(UserWarning, match="by only"):
         table = bb.effect(known_logs.trial(0, compliers=0)[0], "new").summary()

@@ -212,7 +212,8 @@ class TestSlates:
         bare = log.drop(columns=["slate", "slot"], errors="ignore")
         marked = bare.assign(slate=log.index // 2, slot=1 + log.index % 2)
         saved = pd.read_csv(io.StringIO(bare.to_csv(index=False)))
-        for table in (log, saved, marked.sample(frac=1, random_state=0)):
+        shuffled = (table.sample(frac=1, random_state=0) for table in (bare, marked))
+        for table in (log, saved, *shuffled):
             for ranking, truth in [("ac", 0.45), ("ab", 0.1), ("ca", 0.3)]:
                 result = bb.evaluate(list(ranking), table)
                 assert result.summary()["value"].iloc[:2].tolist() == pytest.approx(

@@ -39,6 +39,15 @@ def test_the_interval_first_touches_zero_at_unsure(log):
     plt.close(figure)
 
 
+def test_when_both_arms_lose_as_many_the_nearest_shift_of_either_sign_is_given(log):
+    rows = log.fillna(0)
+    for seed in range(4):
+        lost = np.random.default_rng(seed).random(len(rows)) < 0.3
+        found = sensitivity(rows.assign(reward=rows["reward"].mask(lost)))
+        size = abs(found.summary().loc["alike", "unsure"])
+        assert min(found.at(shift)["low"] for shift in (size, -size)) == pytest.approx(0, abs=1e-3)
+
+
 def test_with_nothing_missing_nothing_overturns(log):
     found = bb.evaluate("b", log.fillna(0)).sensitivity()
     assert not found.summary()["possible"].any()

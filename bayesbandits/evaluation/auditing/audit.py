@@ -1,26 +1,29 @@
 """`bb.audit`: how often proposals are overridden, why, by what, and at what cost."""
 
 import warnings
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesbandits import _checks
 from bayesbandits.data.actions import BLOCKED, IS_UNKNOWN
-from bayesbandits.estimation.reading import Reading, check_by, check_name, times
+from bayesbandits.estimation.reading import Reading, times
+from bayesbandits.estimation.regression import design
 from bayesbandits.estimation.sample import BLANK, MOST_GROUPS, Groups, Sample, as_groups
 from bayesbandits.evaluation.agents import sample_of
 from bayesbandits.evaluation.auditing.costs import Costs
 from bayesbandits.evaluation.auditing.report import Audit
 from bayesbandits.evaluation.auditing.tables import Tables
-from bayesbandits.evaluation.problems import ZEROS_PROBLEM, blanks_look_like_zeros
+from bayesbandits.evaluation.problems import ZEROS_PROBLEM, blanks_look_like_zeros, cluster_problem
 
 if TYPE_CHECKING:
     import pandas
 
 NO_REASON = "<no reason>"
-MOST_PERIODS, LEAST_IN_PERIOD = 10, 200
+MOST_PERIODS, LEAST_IN_PERIOD = 15, 200
+DAY = 86_400
+WIDTHS = (1, 10, 60, 600, 3600, 21_600, *(DAY * days for days in (1, 2, 7, 14, 28, 91, 364)))
+COPY = 0.999  # the correlation from which a column is taken for a copy of the reward
 COPIES = 6  # of the features, that the regressions hold at once
 EPOCH = 1e8  # times past this many seconds are shown as dates
 
@@ -60,9 +63,7 @@ def audit(
         [0.25, 2.0]
     """
     level, columns = _checks.fraction("interval", interval), {**columns, "reason": reason}
-    check_name("reason", reason)
-    check_by(by, columns)
-    options = actions, categorical, True, False, default_reward, weight, cluster
+    options = actions, categorical, True, False, default_reward, weight, cluster, by
     reading = Reading(columns, *options, replacements=True)
     if not len(sample := sample_of(log, reading)):
         raise ValueError("log has no decisions whose reward window has closed.")
@@ -80,12 +81,8 @@ def audit(
             extra = segments.codes[:, None] == np.arange(1, len(segments.labels))
     costs = Costs(sample, reasons.codes, np.column_stack([extra, clock]))
     tables = Tables(sample, costs, reasons, views["action"], _labelled(sample, sample.taken), level)
-    problems: Sequence[str] = []
-    if not reading.blanks_are_missing and blanks_look_like_zeros(
-        sample.reward, sample.sampling.weight
-    ):
-        problems = [ZEROS_PROBLEM]
-        warnings.warn(f"Do not trust the costs of this audit. {ZEROS_PROBLEM}", stacklevel=2)
+    if problems := _problems(sample, reading.blanks_are_missing):
+        warnings.warn(f"Do not trust the costs of this audit. {' '.join(problems)}", stacklevel=2)
     names = {"action": "action", "segment": by, "time": "from"}
     found: dict[str, pandas.DataFrame] = {"reason": tables.by_reason()}
     for view, groups in (views | {"time": periods}).items():
@@ -93,6 +90,7 @@ def audit(
     return Audit(
         total=tables.total(),
         decisions=len(sample),
+        context=tuple(column.name for column in sample.events.encoder.inputs),
         unknown=sample.sampling.mean(sample.taken == IS_UNKNOWN).value,
         still_open=sample.still_open,
         level=level,
@@ -100,6 +98,24 @@ def audit(
         _tables=found,
         _replacements=tables.replacements(),
     )
+
+
+def _problems(sample: Sample, trust_blanks: bool) -> list[str]:
+    """The reasons not to trust any of the costs."""
+    weight, seen = sample.sampling.weight, np.flatnonzero(~np.isnan(sample.reward))
+    found = [cluster_problem(sample, weight)]
+    if not trust_blanks and blanks_look_like_zeros(sample.reward, weight):
+        found.append(ZEROS_PROBLEM)
+    if len(seen) >= LEAST_IN_PERIOD:
+        some = sample.take(seen[:: 1 + len(seen) // 10_000])
+        columns = design(np.column_stack([some.features(), some.reward]))[0][:, 1:]
+        likeness = np.abs(columns[:, -1] @ columns[:, :-1]) / len(some)
+        if likeness.max(initial=0) > COPY:
+            found.append(
+                f"The column {sample.events.encoder.names[likeness.argmax()]!r} is all but the "
+                "reward itself, so adjusting for it hides every cost. Pass context=[...]."
+            )
+    return [problem for problem in found if problem]
 
 
 def _reasons(sample: Sample) -> Groups:
@@ -137,11 +153,13 @@ def _periods(sample: Sample) -> tuple[np.ndarray, Groups]:
         when = np.arange(len(sample)) * (not _is_sorted(sample.reward))
     ordered = np.sort(when)
     count = int(np.clip(len(when) // LEAST_IN_PERIOD, 1, MOST_PERIODS))
-    starts = np.unique(ordered[np.arange(count) * len(when) // count])
-    labels = starts.tolist()
-    if EPOCH < starts[0] <= starts[-1] < 50 * EPOCH:
-        dates = pandas.to_datetime(starts, unit="s")
-        labels = list(dates.floor("s") if dates.floor("s").is_unique else dates)
+    if EPOCH < ordered[0] <= ordered[-1] < 50 * EPOCH:
+        width = next((w for w in WIDTHS if np.ptp(ordered) < w * count), WIDTHS[-1])
+        starts = np.arange(ordered[0] - ordered[0] % min(width, DAY), ordered[-1] + 1e-3, width)
+        labels = list(pandas.to_datetime(starts.astype(int), unit="s"))
+    else:
+        starts = np.unique(ordered[np.arange(count) * len(when) // count])
+        labels = starts.tolist()
     codes = np.searchsorted(starts, when, side="right") - 1
     marks = ordered[:: 1 + len(when) // 1000]
     return np.searchsorted(marks, when) / len(marks), Groups(codes, labels)

@@ -15,10 +15,14 @@ if TYPE_CHECKING:
 ROW_INCHES, MARGIN_INCHES, TIME_ROWS = 0.3, 1.1, 5
 
 
-def plot_tables(tables: Mapping[str, "pandas.DataFrame"], level: float) -> "Figure":
+def plot_tables(
+    tables: Mapping[str, "pandas.DataFrame"], level: float, *, shown: bool = True
+) -> "Figure":
     """A row of two panels for each of `Audit.summary`'s tables."""
     sizes = [TIME_ROWS if view == "time" else len(table) for view, table in tables.items()]
-    with new_figure(9.5, ROW_INCHES * sum(sizes) + MARGIN_INCHES * len(sizes)) as figure:
+    with new_figure(
+        9.5, ROW_INCHES * sum(sizes) + MARGIN_INCHES * len(sizes), shown=shown
+    ) as figure:
         grid = figure.subplots(len(sizes), 2, squeeze=False, height_ratios=[n + 1 for n in sizes])
         for (left, right), (view, table) in zip(grid, tables.items(), strict=True):
             _shares(_Panel(left, table, view, labelled=True), table, view)
@@ -32,7 +36,7 @@ class _Panel:
     def __init__(self, ax: Any, table: "pandas.DataFrame", view: str, labelled: bool) -> None:
         self.ax, self.is_time, self.places = ax, view == "time", np.arange(len(table))
         self.values, names = (ax.yaxis, ax.xaxis) if self.is_time else (ax.xaxis, ax.yaxis)
-        step = 3 if self.is_time and len(table) > 4 else 1
+        step = -(-len(table) // 4) if self.is_time else 1
         labels = [wording.label(name) * labelled for name in table.index[::step]]
         if self.is_time:
             labels = [label.replace(" ", "\n") for label in labels]

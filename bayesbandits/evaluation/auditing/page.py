@@ -62,10 +62,7 @@ def _table(table: "pandas.DataFrame") -> str:
 
 
 def _image(tables: Mapping[str, "pandas.DataFrame"], level: float, title: str) -> str:
-    import matplotlib.pyplot as plt
-
-    figure, file = plot_tables(tables, level), io.BytesIO()
-    plt.close(figure)
+    figure, file = plot_tables(tables, level, shown=False), io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the table beside it has the text
         figure.savefig(file, format="png", dpi=110, facecolor="white")

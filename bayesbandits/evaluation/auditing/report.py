@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
+MOST_NAMED = 20  # context columns in the key
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
@@ -22,6 +24,7 @@ class Audit:
     Attributes:
         total: The row of `summary` for the whole log.
         decisions: The number audited.
+        context: The columns that costs were adjusted for, beside the time.
         unknown: The share of them that does not say what was taken, and so counts in no share of
             overrides.
         still_open: How many recent decisions were left out because their rewards may yet come.
@@ -31,6 +34,7 @@ class Audit:
 
     total: "pandas.Series"
     decisions: int
+    context: tuple[str, ...]
     unknown: float
     still_open: int
     level: float
@@ -56,6 +60,8 @@ class Audit:
         if total.unseen <= wording.MOSTLY and total.missing < 1:
             cost = wording.amount(total.lifting, total.lifting_low, total.lifting_high)
             parts.append(f"Overrides cost {cost} a decision ({total.basis}).")
+        if self._tables["reason"]["confounding"].any():
+            parts.append("Confounding could explain some of that.")
         if self.unknown:
             parts.append(f"{self.unknown:.1%} do not say what was taken.")
         if self.still_open:
@@ -134,4 +140,7 @@ class Audit:
 
     def _key(self) -> list[str]:
         terms = [f"{term.capitalize()}: {meaning}." for term, meaning in wording.KEY.items()]
-        return [f"In brackets: {self.level:.0%} intervals.", *terms]
+        context = ", ".join(map(wording.label, [*self.context[:MOST_NAMED], "the time"]))
+        more = f", and {len(self.context) - MOST_NAMED} more" * (len(self.context) > MOST_NAMED)
+        known = f"Taken as known before deciding: {context}{more}."
+        return [f"In brackets: {self.level:.0%} intervals.", known, *terms]

@@ -5,6 +5,7 @@
 Every case keeps its shapes from seed to seed, so each compiles once.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -195,6 +196,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--only", default="", help="run the cases whose names hold this text")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*reward_window")  # the agent sees that fault too
     for kind, cases in {"Wrong": WRONG, "Right": RIGHT}.items():
         rows = []
         for name in (name for name in cases if options.only in name):

@@ -72,7 +72,7 @@ def diagnose(
     if log is not None:
         raise TypeError("log= is for an agent. A posterior holds its own rows: leave it out.")
     checks, model = _diagnose_model("", subject, reference, seed, Setting())
-    return Report(checks, {"": model})
+    return Report(checks + feedback.check_variety(model.blocks.values()), {"": model})
 
 
 def _diagnose_agent(

@@ -1,6 +1,6 @@
 """Checks of what an agent is told: whether only successes come back, and confounded overrides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,15 @@ def check_successes(
     return [
         Check("fit", "missing rewards", "fail" if is_fault else "note", finding, WINDOW, numbers)
     ]
+
+
+def check_variety(blocks: Iterable[Posterior]) -> list[Check]:
+    """Look for outcomes that are all one success. A posterior does not know what was left out."""
+    y = np.concatenate([posterior.rows.y for posterior in blocks])
+    if len(y) < LEAST_ROUNDS or y.min() <= 0 or np.ptp(y) > 0:
+        return []
+    finding = f"All {len(y):,} outcomes are {y[0]:g}, as if only successes were recorded."
+    return [Check("fit", "missing rewards", "note", finding, WINDOW, {"rows": len(y)})]
 
 
 def check_confounding(

@@ -144,6 +144,13 @@ def test_typos_are_named_and_dropping_them_mends_the_fit(column, name):
     assert bb.diagnose(bb.fit(LINEAR, cells.drop([7, 1500]), "y")).ok
 
 
+def test_a_table_of_successes_and_blanks_gets_a_note():
+    X = table()[0]
+    report = bb.diagnose(bb.fit(LINEAR, X, np.where(X.index % 10, 1.0, np.nan)))
+    assert report.numbers["status"]["missing rewards"] == "note"
+    assert "fill in the 0s" in report.next_steps[0]
+
+
 def test_a_level_that_is_seen_once_is_no_typo():
     X, eta, rng = table()
     X["spare"] = 1.0 * (X.index == 5)

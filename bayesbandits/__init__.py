@@ -21,6 +21,7 @@ from bayesbandits.inference.batch import fit
 from bayesbandits.inference.methods.auto import Auto
 from bayesbandits.inference.methods.bootstrap import Bootstrap
 from bayesbandits.inference.methods.closed_form import ClosedForm
+from bayesbandits.inference.methods.ep import EP
 from bayesbandits.inference.methods.gram import Gram
 from bayesbandits.inference.methods.hmc import HMC
 from bayesbandits.inference.methods.langevin import Langevin
@@ -46,6 +47,7 @@ from bayesbandits.simulation.simulate import simulate
 
 __all__ = [
     "BLOCKED",
+    "EP",
     "HMC",
     "MCMC",
     "SMC",

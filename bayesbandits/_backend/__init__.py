@@ -8,12 +8,22 @@ from bayesbandits._backend.devices import (
     inline_cpu,
     on_cpu,
     once,
+    one_blas_thread,
     over_runs,
     platform,
 )
 from bayesbandits._backend.keys import as_key, default_key, seed_words
 from bayesbandits._backend.precision import float64
-from bayesbandits._backend.pytrees import embedded, pick, pytree, select, static, to_numpy
+from bayesbandits._backend.pytrees import (
+    at_block,
+    embedded,
+    pick,
+    pytree,
+    select,
+    static,
+    to_numpy,
+    with_block,
+)
 from bayesbandits._backend.traces import (
     Trace,
     compilation_token,
@@ -25,6 +35,7 @@ from bayesbandits._backend.traces import (
 __all__ = [
     "Trace",
     "as_key",
+    "at_block",
     "compilation_token",
     "compiled",
     "default_key",
@@ -39,6 +50,7 @@ __all__ = [
     "numpyro_alone",
     "on_cpu",
     "once",
+    "one_blas_thread",
     "over_runs",
     "pick",
     "platform",
@@ -47,4 +59,5 @@ __all__ = [
     "select",
     "static",
     "to_numpy",
+    "with_block",
 ]

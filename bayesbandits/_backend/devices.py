@@ -1,8 +1,10 @@
 """Where and how compiled code runs. Without `native`, the answers are the same, more slowly."""
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,6 +13,8 @@ try:
     native: Any = importlib.import_module("bayesbandits._backend.native")
 except ImportError:  # this JAX has moved what it uses
     native = None
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
 
 
 def fused[R](function: Callable[..., R]) -> Callable[..., R]:
@@ -59,6 +63,29 @@ def inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
 
     return scoped
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy to the calling thread: on small matrices its others only spin.
+
+    The limit is the whole process's, so it lasts until the last thread that asked is done.
+    """
+    with _blas_lock:
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if (limit := _blas_limits.pop()) is not None:
+                limit.restore_original_limits()
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def platform() -> str:

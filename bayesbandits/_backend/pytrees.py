@@ -29,6 +29,18 @@ def pick[T](tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def at_block[T](tree: T, block: Any) -> T:
+    """One block of every leaf, without the gather that indexing would compile to."""
+    return jax.tree.map(lambda a: jax.lax.dynamic_index_in_dim(a, block, keepdims=False), tree)
+
+
+def with_block[T](tree: T, part: T, block: Any) -> T:
+    """`tree` with one block of every leaf replaced, in place where XLA can."""
+    return jax.tree.map(
+        lambda a, b: jax.lax.dynamic_update_index_in_dim(a, b, block, 0), tree, part
+    )
+
+
 def to_numpy[T](tree: T) -> T:
     """Bring every leaf to the host, where it keeps its precision outside `float64`."""
     return jax.tree.map(np.asarray, tree)

@@ -421,6 +421,16 @@ class Agent:
         return list(self._state.encoder.context.names)
 
     @property
+    def changes(self) -> "pd.DataFrame":
+        """The changes that the default models have noticed, oldest first.
+
+        `round` counts the decisions before the change. `model` is "reward" or "compliance", and
+        `before` and `after` are its mean outcome for `action`, or with None for all actions.
+        """
+        with inspecting(self) as state:
+            return reports.changes(state)
+
+    @property
     def stats(self) -> dict[str, int]:
         """Counts of decisions, of what has been learned from them, and of what has not."""
         with inspecting(self, refit=False) as state:

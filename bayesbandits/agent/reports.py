@@ -87,6 +87,26 @@ def posterior(state: AgentState, model: str) -> Posterior | ActionPosteriors:
     return ActionPosteriors({label: block(k, None) for k, label in enumerate(labels)})
 
 
+def changes(state: AgentState) -> "pd.DataFrame":
+    """A row for each change that a model has noticed."""
+    import pandas as pd
+
+    rows: list[tuple[Any, ...]] = []
+    labels = () if state.actions is None else state.actions.labels
+    if (engine := state.engine) is not None:
+        engine.progress.settled()
+        learned = engine.state.learned
+        for name, model in engine.core.models.items():
+            for start, block, *means in model.changes(learned[name]):
+                action = labels[int(block)] if labels and block >= 0 else None
+                rows.append((int(start), name, action, *means))
+    rows.sort(key=lambda row: row[0])
+    table = pd.DataFrame(
+        rows, columns=["round", "model", "action", "before", "after"], dtype=object
+    )
+    return table.astype({"round": int, "model": str, "before": float, "after": float})
+
+
 def weights(state: AgentState, model: str, interval: float) -> "pd.DataFrame":
     """The mean, sd and interval of each parameter of one model."""
     table = posterior(state, model).summary(interval)

@@ -1,8 +1,10 @@
 """Simulated worlds, and the parts from which users build their own."""
 
 from bayesbandits.envs.base import Env, Feedback, Round
+from bayesbandits.envs.changing import ruled, switching
 from bayesbandits.envs.classification import classification
 from bayesbandits.envs.complied_only import complied_only
+from bayesbandits.envs.conversions import conversions
 from bayesbandits.envs.missing import missing
 from bayesbandits.envs.overriding import Overriding
 from bayesbandits.envs.recommender import movielens
@@ -16,8 +18,11 @@ __all__ = [
     "Round",
     "classification",
     "complied_only",
+    "conversions",
     "missing",
     "movielens",
     "replay",
+    "ruled",
+    "switching",
     "synthetic",
 ]

@@ -1,7 +1,9 @@
 """The protocol of a simulated world."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import jax.numpy as jnp
 from jax import Array
 
 
@@ -21,6 +23,13 @@ class Round(NamedTuple):
     hidden: Any = None
     compliant_value: Any = None
     allowed: Any = None
+
+    def filled(self) -> "Round":
+        """This round as arrays, with the defaults written out."""
+        x, value = jnp.asarray(self.x, dtype=float), jnp.asarray(self.value, dtype=float)
+        compliant = value if self.compliant_value is None else jnp.asarray(self.compliant_value)
+        allowed = jnp.broadcast_to(True if self.allowed is None else self.allowed, value.shape)
+        return Round(x, value, self.hidden, compliant, allowed.astype(bool))
 
 
 class Feedback(NamedTuple):
@@ -59,3 +68,25 @@ class Env(Protocol):
     def respond(self, world: Any, drawn: Round, action: Array) -> Feedback:
         """What happens in that round if `action` is proposed."""
         ...
+
+
+@dataclass(frozen=True, eq=False)
+class Wrapper:
+    """An environment that changes another, and has its world and its optional attributes."""
+
+    env: Env
+
+    def __post_init__(self) -> None:
+        if isinstance(self.env, type) or not isinstance(self.env, Env):
+            raise TypeError(
+                f"env must be an environment such as bb.envs.synthetic(), got {self.env!r}."
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("columns", "max_rounds", "takes_any_key"):
+            return getattr(self.env, name)
+        raise AttributeError(name)
+
+    def reset(self, key: Array) -> Any:
+        """The wrapped environment's world."""
+        return self.env.reset(key)

@@ -10,28 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits.envs.base import Env, Feedback, Round
+from bayesbandits.envs.base import Env, Feedback, Round, Wrapper
 
 Chance = Callable[[Array], Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Missing:
+class Missing(Wrapper):
     """An environment whose rewards are delivered but not always seen. Make one with `missing`."""
 
-    env: Env
     rate: float = 0.0
     by_context: Chance | None = None
     by_reward: Chance | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("columns", "max_rounds", "takes_any_key"):
-            return getattr(self.env, name)
-        raise AttributeError(name)
-
-    def reset(self, key: Array) -> Any:
-        """The wrapped environment's world."""
-        return self.env.reset(key)
 
     def offer(self, world: Any, t: Array, key: Array) -> Round:
         """The wrapped environment's round, unchanged, and the uniform that decides a loss."""
@@ -93,8 +83,6 @@ def missing(
 
     Chances that the functions return are clipped to [0, 1].
     """
-    if isinstance(env, type) or not isinstance(env, Env):
-        raise TypeError(f"env must be an environment such as bb.envs.synthetic(), got {env!r}.")
     for name, function in (("by_context", by_context), ("by_reward", by_reward)):
         if function is not None and not callable(function):
             raise TypeError(

@@ -7,6 +7,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from bayesbandits.inference.base import Inference
 from bayesbandits.inference.methods.auto import Auto
 from bayesbandits.inference.methods.closed_form import ClosedForm, has_closed_form
+from bayesbandits.inference.methods.ep import EP, is_logistic
 from bayesbandits.inference.methods.laplace import Laplace
 from bayesbandits.inference.methods.mcmc import MCMC
 from bayesbandits.inference.methods.sampler import FORM, Sampler
@@ -40,9 +41,11 @@ def as_method(inference: Any, name: str = "inference") -> Inference:
 
 def method_for(target: Target, inference: Any) -> Inference:
     """The method to use on `target`: the user's, checked, or with None the default."""
-    if has_closed_form(target) and (inference is None or isinstance(inference, Auto)):
+    if has_closed_form(target) and (inference is None or isinstance(inference, Auto | EP)):
         return ClosedForm()
     if inference is None:
+        if is_logistic(target):
+            return EP()
         return Laplace() if isinstance(target, LinearTarget) else Auto()
     method = as_method(inference)
     if hasattr(method, "check"):

@@ -35,6 +35,7 @@ class Posterior:
         inputs: The names of all columns of x, by which a DataFrame is matched, if known.
         actions: The labels of a joint model's actions, if known.
         encoder: How `bb.fit` read its table, and so reads any other.
+        note: What the model itself chose.
     """
 
     target: Target
@@ -45,6 +46,7 @@ class Posterior:
     inputs: tuple[str, ...] | None = None
     actions: tuple[Any, ...] | None = None
     encoder: Encoder | None = None
+    note: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "belief", self.belief.in_use())
@@ -56,8 +58,8 @@ class Posterior:
 
     @property
     def explanation(self) -> str:
-        """What `bb.Auto` chose and why; empty for a method with no `explain(info)`."""
-        return self.method.explain(self.info) if hasattr(self.method, "explain") else ""
+        """What `bb.models.auto()` or `bb.Auto` chose and why; empty if nothing was chosen."""
+        return self.method.explain(self.info) if hasattr(self.method, "explain") else self.note
 
     @property
     def data(self) -> Data:

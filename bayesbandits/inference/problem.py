@@ -7,13 +7,16 @@ import jax
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._backend import to_numpy
+from bayesbandits._backend import one_blas_thread, to_numpy
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.rows import Data, Rows
 from bayesbandits.inference import reading
+from bayesbandits.inference.additive.targets import of_table
 from bayesbandits.inference.base import Belief, Inference
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.adapter import adapt, named_columns
+from bayesbandits.models.auto import Additive
+from bayesbandits.models.builtin import linear
 from bayesbandits.models.target import Target
 from bayesbandits.models.traced_target import TracedTarget
 
@@ -25,11 +28,12 @@ class Problem(NamedTuple):
     rows: Rows
     encoder: Encoder
     actions: tuple[Any, ...] | None
+    note: str = ""
 
     def posterior(self, belief: Belief, method: Inference) -> Posterior:
         """The posterior that `method` found."""
-        target, rows, encoder, actions = self
-        return Posterior(target, belief, rows, None, method, encoder.names, actions, encoder)
+        target, rows, encoder, actions, note = self
+        return Posterior(target, belief, rows, None, method, encoder.names, actions, encoder, note)
 
 
 def prepare(
@@ -44,6 +48,13 @@ def prepare(
 
     With y None, all rows are kept, with outcomes of 0 that are to be simulated.
     """
+    if isinstance(model, Additive):
+        if y is None:
+            raise ValueError("auto() learns its priors from the outcomes. Use a fixed prior here.")
+        plain = prepare(linear(1.0, 1.0), X, y, action, categorical, allow_missing)
+        with one_blas_thread():
+            found = of_table(model, plain.rows, plain.target.columns)
+        return plain._replace(target=found.target, note=found.note)
     table = reading.as_columns(X, "X")
     if isinstance(y, str):
         y, table = table[y], table.select({name: name for name in table.sources if name != y})

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.data.space import Space, as_features
+from bayesbandits.models.auto import Additive
 from bayesbandits.models.binding import Custom, Model, check_signature, roles_of
 from bayesbandits.models.builtin import GLM
 from bayesbandits.models.linear_target import LinearTarget
@@ -55,7 +56,7 @@ def custom(
 
 def check_model(name: str, model: Any) -> None:
     """Refuse what cannot be a model, before there are features to trace it on."""
-    if not isinstance(model, GLM | Custom):
+    if not isinstance(model, GLM | Additive | Custom):
         _check_function(name, model)
         check_signature(Custom(model))
 

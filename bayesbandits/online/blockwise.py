@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import compilation_token, once, pick
+from bayesbandits._backend import at_block, compilation_token, once, pick, with_block
 from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.data.space import Space
 from bayesbandits.inference import predictive
@@ -25,15 +25,13 @@ from bayesbandits.online.learner import (
     Learned,
     Predictor,
     RowLayout,
-    at_block,
     group_of,
+    is_costly,
     map_leading,
     pooled,
-    with_block,
 )
 
 SETTLED_ROWS = 50  # for each coefficient
-COSTLY_REFIT = 256**3
 
 
 @dataclass(frozen=True)
@@ -102,8 +100,8 @@ class Blockwise(Predictor):
         if hasattr(state.beliefs, "rate"):
             variance = _total(state.beliefs.rate) / _total(state.beliefs.shape)
             is_settled &= (variance > 0.3) & (variance < 1.3)  # normal noise gives 2/π
-        is_costly = self.blocks * max(size, 32) ** 3 >= COSTLY_REFIT
-        return (is_settled | (is_costly & (kept < self.blocks * size))) & (fresh < kept)
+        is_early = is_costly(self.blocks, size) & (kept < self.blocks * size)
+        return (is_settled | is_early) & (fresh < kept)
 
     def init(self, key: Array) -> Learned:
         """Every block at the same prior, so that untried actions tie."""

@@ -79,6 +79,11 @@ def reward_if_complied(event: Event) -> Rows:
     return event.reward_row(event.x, event.action, event.complied == 1)
 
 
+def reward_if_overridden(event: Event) -> Rows:
+    """The rewards of rounds in which it was not, credited to the proposal."""
+    return event.reward_row(event.x, event.action, event.complied == 0)
+
+
 def compliance(event: Event) -> Rows:
     """Whether the proposal was taken."""
     return Rows(event.x, event.complied, event.action, event.compliance_weight)

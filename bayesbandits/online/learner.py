@@ -3,14 +3,14 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import over_runs, pick
+from bayesbandits._backend import at_block, over_runs, pick, with_block
 from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.target import Target
@@ -109,6 +109,9 @@ class Learner(abc.ABC):
         needs: The other learners whose state a refit reads.
     """
 
+    # Whether `refit` and `fold` take one run's NumPy arrays, and are not compiled.
+    on_host: ClassVar[bool] = False
+
     lesson: Lesson
     layout: RowLayout
     needs: tuple[str, ...]
@@ -133,6 +136,10 @@ class Learner(abc.ABC):
     def fold(self, state: Learned, data: Data) -> Summary | None:
         """Each group's summary with the rows of `data` added; None to let old rows go."""
         return None
+
+    def summary_size(self, state: Learned) -> int:
+        """The number of coordinates that `grown` gives places among."""
+        return state.target.size
 
     @property
     def is_linear(self) -> bool:
@@ -168,6 +175,9 @@ class Predictor(Learner):
         is_separate: Whether each named action has a block of its own.
     """
 
+    # Whether it tells actions and contexts apart so finely that optimism must adapt to each.
+    is_flexible: ClassVar[bool] = False
+
     target: Target
     is_separate: Any
 
@@ -187,17 +197,18 @@ class Predictor(Learner):
     def bounds(self, state: Learned, x: Array, score: Any) -> Array:
         """The lower and upper quantiles (2, K) at ∓`score`; see `predictive.bounds`."""
 
+    def changes(self, state: Learned) -> list[list[float]]:
+        """On the host, each change noticed: decision, action or −1, outcome before, after."""
+        return []
 
-def at_block[T](tree: T, block: Any) -> T:
-    """One block of every leaf, without the gather that indexing would compile to."""
-    return jax.tree.map(lambda a: jax.lax.dynamic_index_in_dim(a, block, keepdims=False), tree)
+    def revisited(self, state: Learned, values: Array, noise: Array) -> Array:
+        """`values` (..., K), raised now and then for an action that may have changed unseen."""
+        return values
 
 
-def with_block[T](tree: T, part: T, block: Any) -> T:
-    """`tree` with one block of every leaf replaced, in place where XLA can."""
-    return jax.tree.map(
-        lambda a, b: jax.lax.dynamic_update_index_in_dim(a, b, block, 0), tree, part
-    )
+def is_costly(blocks: int, size: int) -> bool:
+    """Whether refits would be nearly all of a model's cost while its rows are few."""
+    return blocks * max(size, 32) ** 3 >= 256**3
 
 
 def of_run(data: Data, run: int) -> Data:

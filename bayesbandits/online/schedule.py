@@ -24,11 +24,13 @@ class Schedule:
         half_life: The observed rounds after which a row weighs half, or None to keep all whole.
         history: The most rows that a model keeps; older ones fold into a Gaussian summary.
         refit_every: If given, refit after every so many events, and at no other time.
+        gap: The most events between two looks.
     """
 
     half_life: float | None = None
     history: int = 100_000
     refit_every: int | None = None
+    gap: int = LONGEST_GAP
 
     def __post_init__(self) -> None:
         if self.half_life is not None:
@@ -54,7 +56,7 @@ class Schedule:
         """The next count of events at which to ask `is_due`: 1, 2, ... 8, 10, ... 16, 20, ..."""
         if self.refit_every is not None:
             return events + min(self.refit_every - events % self.refit_every, LONGEST_GAP)
-        gap = min(_quarter_octave(int(min(events, self.window))), LONGEST_GAP)
+        gap = min(_quarter_octave(int(min(events, self.window))), self.gap)
         return events + gap - events % gap
 
     def is_due(self, events: int, rounds: Any, learned: Any, can_wait: Callable[[], Any]) -> Any:

@@ -17,7 +17,9 @@ from bayesbandits.policies.published.non_compliant import Published
 class Sampling:
     """Score each action by one posterior draw of its value."""
 
-    is_random = True
+    def noise_size(self, core: ModelCore, state: State) -> int:
+        """That of one outlook."""
+        return core.outlook_noise(state)
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
         """The drawn values (K,)."""

@@ -16,79 +16,66 @@ from bayesbandits.models.target import Target
 from bayesbandits.online.events import Offer
 from bayesbandits.online.learner import Learned, State
 from bayesbandits.policies.base import Core
-from bayesbandits.policies.model_core import CompliancePolicy, ModelCore, Reading
+from bayesbandits.policies.model_core import CompliancePolicy, ModelCore
 from bayesbandits.policies.published import guarantee
 from bayesbandits.policies.published.non_compliant import Published
+
+# The adaptive score²: its least value, and its growth with log(t / (d n)). The default model
+# counts an action's rows themselves, and so may explore less where it has had its share.
+PLAIN_OPTIMISM, FLEXIBLE_OPTIMISM = (1.25, 1.0), (0.25, 2.0)
 
 
 @dataclass(frozen=True)
 class Optimism:
     """Score each action by the highest value that the quantiles of f, g and b allow.
 
+    The adaptive level has score² = least + growth · log⁺(t / (d n)) in round t, where n is how many
+    observations a model's belief about the action is worth, and d its number of weights. So only
+    an action that has had less than its share of the data gets more than the least, as in the
+    indices of Lai (1987) and of Audibert and Bubeck (2009).
+
     Attributes:
-        score: The level of the quantiles, as a normal score. None: 1 − 1/√(t + 4) in round t.
+        score: The level of the quantiles, as a normal score; "adaptive"; or None, which is
+            adaptive for the default model and 1 − 1/√(t + 4) for any other.
     """
 
-    score: float | None = None
-    is_random = False
+    score: float | Literal["adaptive"] | None = None
+
+    def noise_size(self, core: ModelCore, state: State) -> int:
+        """One number for each model, if any of them revisits actions that may have changed."""
+        return len(core.models) * any(model.is_flexible for model in core.models.values())
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
-        """The optimistic values (K,)."""
-        rounds = jnp.minimum(state.rounds, core.schedule.window)
-        rising = -jax.scipy.special.ndtri(jax.lax.rsqrt(rounds + 4))
-        score = once(rising) if self.score is None else jnp.asarray(self.score)
-
-        def bounds(name: str, learned: Learned, x: Array) -> Array:
-            both = core.models[name].bounds(learned, x, score)
-            if name == "reward" and self.score is None and _learns_noise(learned.target):
-                return both + _benefit_of_doubt(learned, both, score, rounds + 4)
-            return both
-
-        return _highest_value(core, state, offer, bounds)
-
-
-@dataclass(frozen=True)
-class AdaptiveOptimism:
-    """`Optimism` with a level for each action: score² = 1.25 + log⁺(t / (d n)) in round t.
-
-    n is how many observations a model's belief about the action is worth, and d its number of
-    weights. So only an action that has had less than its share of the data gets more than the
-    87th percentile, as in the indices of Lai (1987) and of Audibert and Bubeck (2009).
-    """
-
-    is_random = False
-
-    def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
-        """The optimistic values (K,)."""
+        """The optimistic values (K,). Where f is below b, that takes the lower bound of g."""
         rounds = jnp.minimum(state.rounds, core.schedule.window) + 4
+        rising = once(-jax.scipy.special.ndtri(jax.lax.rsqrt(rounds)))
 
-        def bounds(name: str, learned: Learned, x: Array) -> Array:
-            learner = core.models[name]
+        def read(name: str, learned: Learned, x: Array) -> Array:
+            model = core.models[name]
+            is_doubted = name == "reward" and _learns_noise(learned.target)
 
-            def score(rows: Array) -> Array:
-                blocks = offer.allowed.sum() if learner.is_separate else 1
-                share = rounds / (blocks * learner.target.size)
-                square = 1.25 + jnp.log(jnp.clip(share / rows, 1, 1e12))
-                is_doubted = name == "reward" and _learns_noise(learned.target)
+            def adaptive(rows: Array) -> Array:
+                weights = (offer.allowed.sum() if model.is_separate else 1) * model.target.size
+                least, growth = FLEXIBLE_OPTIMISM if model.is_flexible else PLAIN_OPTIMISM
+                square = least + growth * jnp.log(jnp.clip(rounds / weights / rows, 1, 1e12))
                 return jnp.sqrt(square + _doubt(rounds, rows) if is_doubted else square)
 
-            return learner.bounds(learned, x, score)
+            if self.score == "adaptive" or (self.score is None and model.is_flexible):
+                both = model.bounds(learned, x, adaptive)
+            elif self.score is None:
+                both = model.bounds(learned, x, rising)
+                both += _benefit_of_doubt(learned, both, rising, rounds) if is_doubted else 0
+            else:
+                both = model.bounds(learned, x, jnp.asarray(self.score))
+            if model.is_flexible:
+                both = model.revisited(learned, both, noise[list(core.models).index(name)])
+            return both if name == "compliance" else both[1]
 
-        return _highest_value(core, state, offer, bounds)
-
-
-def _highest_value(core: ModelCore, state: State, offer: Offer, bounds: Reading) -> Array:
-    """From each part's bounds (2, K). Where f is below b, that takes the lower bound of g."""
-
-    def read(name: str, learned: Learned, x: Array) -> Array:
-        both = bounds(name, learned, x)
-        return both if name == "compliance" else both[1]
-
-    parts = core.parts(state, offer, read)
-    if core.compliance is None:
-        return parts["value"]
-    gains = parts["reward_if_complied"] >= parts["reward_if_overridden"]
-    return jnp.where(gains, parts["value"][1], parts["value"][0])
+        parts = core.parts(state, offer, read)
+        if core.compliance is None:
+            return parts["value"]
+        gains = parts["reward_if_complied"] >= parts["reward_if_overridden"]
+        return jnp.where(gains, parts["value"][1], parts["value"][0])
 
 
 def _learns_noise(target: Target) -> bool:
@@ -151,7 +138,10 @@ class _Widths:
     """U_ψ·U_θ of equations 2 and 4."""
 
     policy: PublishedUCB
-    is_random = False
+
+    def noise_size(self, core: ModelCore, state: State) -> int:
+        """None."""
+        return 0
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
         policy, n = self.policy, self.policy.horizon
@@ -195,7 +185,7 @@ class CompUCB(CompliancePolicy):
     def bind(self, space: Space) -> Core:
         """The policy's functions on `space`."""
         if self.quantile == "adaptive":
-            return self.core(space, AdaptiveOptimism())
+            return self.core(space, Optimism("adaptive"))
         score = None if self.quantile is None else NormalDist().inv_cdf(self.quantile)
         return self.core(space, Optimism(score))
 

@@ -15,7 +15,9 @@ from bayesbandits.policies.model_core import CompliancePolicy, ModelCore
 class PointEstimate:
     """Score each action by the value of the point predictions of f, g and b."""
 
-    is_random = False
+    def noise_size(self, core: ModelCore, state: State) -> int:
+        """None."""
+        return 0
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
         """The predicted values (K,)."""

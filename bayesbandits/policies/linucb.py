@@ -41,4 +41,4 @@ class LinUCB(RewardPolicy):
         """The policy's functions on `space`."""
         core = self.core(space, Optimism(None if self.alpha is None else float(self.alpha)))
         reward: Any = core.reward
-        return replace(core, reward=deferred_if_wide(reward))
+        return core if reward.is_flexible else replace(core, reward=deferred_if_wide(reward))

@@ -4,9 +4,10 @@ f is the reward of an action that complies, g its chance of complying, and b the
 overridden round. Policies differ in their rule: they sample these, bound them or average them.
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,19 +15,26 @@ from jax import Array
 
 from bayesbandits import _checks
 from bayesbandits.data.space import Space
+from bayesbandits.inference.additive.frame import BINARY
 from bayesbandits.inference.choice import as_method
-from bayesbandits.inference.methods.closed_form import has_closed_form
+from bayesbandits.inference.methods.ep import EP
 from bayesbandits.models.adapter import adapt, check_model
+from bayesbandits.models.auto import Additive
 from bayesbandits.models.binding import ModelError
 from bayesbandits.models.builtin import linear, logistic
 from bayesbandits.online import events
+from bayesbandits.online.additive import AdditiveLearner
 from bayesbandits.online.blockwise import Blockwise
 from bayesbandits.online.events import Lesson, Offer
-from bayesbandits.online.learner import Learned, Predictor, State
-from bayesbandits.online.schedule import Schedule
+from bayesbandits.online.learner import Learned, Learner, Predictor, State
+from bayesbandits.online.schedule import LONGEST_GAP, Schedule
 from bayesbandits.policies.base import Core
 from bayesbandits.policies.override import OverrideLearner
 from bayesbandits.policies.replacements import ReplacementLearner
+from bayesbandits.policies.worth import WorthLearner
+
+WATCHFUL_GAP = 64  # the most events before a model that watches for change may act on one
+PLAIN: dict[str, Any] = {"reward": linear(), "compliance": logistic()}
 
 # How one learner's part (K,) is read: from its name, its state and its features.
 Reading = Callable[[str, Learned, Array], Array]
@@ -35,9 +43,8 @@ Reading = Callable[[str, Learned, Array], Array]
 class Rule(Protocol):
     """How a `ModelCore` turns its posteriors into scores. Rules are frozen dataclasses."""
 
-    @property
-    def is_random(self) -> bool:
-        """Whether `scores` takes the noise of one `outlook`."""
+    def noise_size(self, core: "ModelCore", state: State) -> int:
+        """How many standard normal numbers `scores` takes."""
         ...
 
     def scores(self, core: "ModelCore", state: State, offer: Offer, noise: Array) -> Array:
@@ -58,7 +65,7 @@ class ModelCore(Core):
     rule: Rule
     reward: Predictor
     compliance: Predictor | None = None
-    override: OverrideLearner | None = None
+    override: OverrideLearner | WorthLearner | None = None
     override_value: float = 0.0
     credit: str = "taken"
 
@@ -67,23 +74,21 @@ class ModelCore(Core):
         parts = {"reward": self.reward, "compliance": self.compliance, "override": self.override}
         return {name: part for name, part in parts.items() if part is not None}
 
+    @functools.cached_property
+    def learners(self) -> dict[str, Learner]:
+        stand_ins = {} if self.override is None else {"stand_ins": self.override.stand_ins}
+        return {**stand_ins, **self.models}
+
     @property
     def has_slots(self) -> bool:
         counts_all = getattr(self.rule, "explores_every_block", False)
         return not counts_all and all(model.is_separate for model in self.models.values())
 
-    def init(self, key: Array) -> State:
-        state = super().init(key)
-        if self.override is None:
-            return state
-        own, reward = state.learned["override"], state.learned["reward"]
-        return state.having(override=self.override.anchored(own, reward))
-
     def scores(self, state: State, offer: Offer, noise: Array) -> Array:
         return self.rule.scores(self, state, offer, noise)
 
     def score_noise(self, state: State) -> int:
-        return self.outlook_noise(state) if self.rule.is_random else 0
+        return self.rule.noise_size(self, state)
 
     def noise_groups(self, state: State) -> list[int]:
         return [model.noise_size(state.learned[name]) for name, model in self.models.items()]
@@ -103,14 +108,7 @@ class ModelCore(Core):
             return {"value": reward}
         compliance = read("compliance", state.learned["compliance"], offer.x)
         if self.override is not None:
-
-            def lowest() -> Array:
-                predicted = self.reward.expected(state.learned["reward"], offer.x)
-                return jnp.where(offer.allowed, predicted, jnp.inf).min()
-
-            shared, x = self.override.inputs(state.learned["override"], offer)
-            residual = read("override", state.learned["override"], x)
-            overridden = self.override.combine(state.learned["override"], shared, residual, lowest)
+            overridden = self.override.value(state, offer, read)
         else:
             overridden = jnp.full_like(reward, self.override_value)
         return {
@@ -126,7 +124,7 @@ class RewardPolicy:
     """The arguments of every policy with a reward model.
 
     Args:
-        reward: A NumPyro model of the reward. Default: `bb.models.linear()`.
+        reward: A model of the reward. None: the policy's default.
         inference: One method for all models, or a dict by "reward" and "compliance". None: each
             model's default.
         half_life: The observed rounds after which a row weighs half. None never forgets.
@@ -135,7 +133,9 @@ class RewardPolicy:
             untouched in between. None: refit as the data grow, and update in between.
     """
 
-    reward: Any = field(default_factory=linear)
+    learns_form: ClassVar[bool] = False  # whether the default model is `auto`, not a plain one
+
+    reward: Any = None
     inference: Any = field(default=None, hash=False)
     half_life: float | None = None
     history: int = Schedule.history
@@ -149,7 +149,12 @@ class RewardPolicy:
                 _checks.one_of("A key of inference", name, models)
             object.__setattr__(self, "inference", dict(self.inference))
         for name in models:
-            check_model(name, getattr(self, name))
+            check_model(name, self._model(name))
+            if isinstance(getattr(self, name), Additive) and not self._suits_auto(name):
+                raise ValueError(
+                    f"{name}=auto() has inference and refits of its own. Leave out inference= and "
+                    "refit_every= for it, or use bb.models.linear() or logistic()."
+                )
             if self._method(name) is not None:
                 as_method(self._method(name))
 
@@ -158,10 +163,17 @@ class RewardPolicy:
         given = (f.name for f in fields(self) if getattr(self, f.name) != getattr(default, f.name))
         return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in given)})"
 
+    def plain(self) -> Self:
+        """This policy with `linear` and `logistic` for the models that were left to default."""
+        left = (name for name in PLAIN if getattr(self, name, False) is None)
+        return replace(self, **{name: PLAIN[name] for name in left})
+
     def core(self, space: Space, rule: Rule) -> ModelCore:
         """The core that applies `rule` to this policy's models."""
-        schedule = Schedule(self.half_life, self.history, self.refit_every)
-        return ModelCore(space, schedule, rule, self._learner("reward", space, self._lesson))
+        reward = self._learner("reward", space, self._lesson)
+        gap = WATCHFUL_GAP if reward.is_flexible else LONGEST_GAP
+        schedule = Schedule(self.half_life, self.history, self.refit_every, gap)
+        return ModelCore(space, schedule, rule, reward)
 
     @property
     def _lesson(self) -> Lesson:
@@ -170,9 +182,24 @@ class RewardPolicy:
     def _method(self, name: str) -> Any:
         return self.inference.get(name) if isinstance(self.inference, dict) else self.inference
 
-    def _learner(self, name: str, space: Space, lesson: Lesson) -> Blockwise:
-        target, updates = adapt(getattr(self, name), space), self.refit_every is None
-        return Blockwise.of(target, self._method(name), space, lesson, updates)
+    def _suits_auto(self, name: str) -> bool:
+        return self.refit_every is None and isinstance(self._method(name), EP | None)
+
+    def _model(self, name: str) -> Any:
+        if (model := getattr(self, name)) is not None:
+            return model
+        return Additive() if self.learns_form and self._suits_auto(name) else PLAIN[name]
+
+    def _learner(self, name: str, space: Space, lesson: Lesson) -> Predictor:
+        model = self._model(name)
+        if isinstance(model, Additive) and space.n_actions is None and getattr(self, name) is None:
+            model = PLAIN[name]
+        if isinstance(model, Additive):
+            return AdditiveLearner.of(
+                model, space, lesson, BINARY if name == "compliance" else None
+            )
+        updates = self.refit_every is None
+        return Blockwise.of(adapt(model, space), self._method(name), space, lesson, updates)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -180,7 +207,7 @@ class CompliancePolicy(RewardPolicy):
     """The further arguments of every policy that models compliance.
 
     Args:
-        compliance: A NumPyro model of 0/1 compliance. Default: `bb.models.logistic()`.
+        compliance: A model of 0/1 compliance. None: the policy's default.
         override_value: The worth b of an overridden round. None learns it; 0 is the paper's.
         credit: "complied" learns the reward model from complied rounds only, which is right
             even if whatever causes overrides also moves rewards. "taken" credits every reward
@@ -189,7 +216,9 @@ class CompliancePolicy(RewardPolicy):
             recent replacements while they agree with the complied rounds.
     """
 
-    compliance: Any = field(default_factory=logistic)
+    learns_form: ClassVar[bool] = True
+
+    compliance: Any = None
     override_value: float | None = None
     credit: str = "checked"
 
@@ -202,17 +231,18 @@ class CompliancePolicy(RewardPolicy):
     def core(self, space: Space, rule: Rule) -> ModelCore:
         core = super().core(space, rule)
         compliance = self._learner("compliance", space, events.compliance)
-        if not np.array_equal(compliance.target.accepts(np.array([0, 1, 0.5, 2])), [1, 1, 0, 0]):
+        if not compliance.target.is_binary:
             raise ModelError(
                 "Site 'y' of the compliance model must take exactly 0 and 1. Use "
                 "bb.models.logistic(), or a model whose 'y' is a Bernoulli."
             )
         reward: Any = core.reward
-        if self.credit == "checked" and space.n_actions is None and has_closed_form(reward.target):
+        if self.credit == "checked" and space.n_actions is None and reward.is_linear:
             reward = ReplacementLearner.replacing(reward)
         core = replace(core, reward=reward, compliance=compliance, credit=self.credit)
         if self.override_value is None:
-            return replace(core, override=OverrideLearner.on(space, self.refit_every is None))
+            kind = WorthLearner if reward.is_flexible else OverrideLearner
+            return replace(core, override=kind.beside(reward, space))
         return replace(core, override_value=float(self.override_value))
 
     @property

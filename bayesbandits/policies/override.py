@@ -5,8 +5,8 @@ The first two terms are shared by all actions. r is a Bayesian linear model, wit
 named action or weights on the candidate's features, and is shrunk towards 0.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+import functools
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -24,8 +24,9 @@ from bayesbandits.models.projection import through
 from bayesbandits.models.scaling import moments
 from bayesbandits.online import growth
 from bayesbandits.online.blockwise import Blockwise
-from bayesbandits.online.events import Event, Offer
-from bayesbandits.online.learner import Learned, RowLayout, is_folded, pooled
+from bayesbandits.online.events import Event, Offer, reward_if_overridden
+from bayesbandits.online.learner import Learned, RowLayout, State, is_folded, pooled
+from bayesbandits.policies.stand_ins import StandIns, stand_ins_for
 
 SLOPE_BUDGET = 1.0
 SHRINKAGES = (0.01, 0.03, 0.1, 0.3, 1.0)
@@ -68,30 +69,37 @@ class _AfterPrediction:
         return self.view(jnp.vectorize(one, signature="(d)->(e)")(x))
 
 
-def _named_row(event: Event) -> Rows:
-    """A row that counts if the round was overridden and its reward is known."""
-    return event.reward_row(event.x, event.action, event.complied == 0)
-
-
 def _candidate_row(event: Event) -> Rows:
     both = event.x.__array_namespace__().concat([event.x, event.center], axis=-1)
-    return _named_row(event)._replace(x=both)
+    return reward_if_overridden(event)._replace(x=both)
 
 
+@dataclass(frozen=True)
 class OverrideLearner(Blockwise):
     """Learns b from overridden rounds. A candidate's rows hold the offer's mean too."""
 
+    reward: Any
+
     @classmethod
-    def on(cls, space: Space, updates: bool) -> Self:
-        """The learner of b for a policy on `space`."""
+    def beside(cls, reward: Blockwise, space: Space) -> Self:
+        """The learner of b for a policy with this reward learner."""
         inputs = Space(("predicted reward", *space.columns), space.n_actions)
         target = replace(LinearTarget.of(linear(), inputs), slope_budget=SLOPE_BUDGET)
-        learner = replace(cls.of(target, None, space, _named_row, updates), needs=("reward",))
+        plain = Blockwise.of(target, None, space, reward_if_overridden, reward.updates)
+        learner = plain.as_kind(cls, needs=("reward",), reward=reward)
         if space.n_actions:
             return learner
         return replace(
             learner, lesson=_candidate_row, layout=RowLayout(len(space.columns), 1, copies=2)
         )
+
+    @property
+    def stand_ins(self) -> StandIns:
+        """The learner of what replaces each action."""
+        return stand_ins_for(self.reward, self.n_actions)
+
+    def init(self, key: Array) -> Learned:
+        return self.anchored(super().init(key), self.reward.init(key))
 
     def anchored(self, state: Learned, reward: Learned) -> Learned:
         """`state` with m taken from `reward`, averaged over the blocks in use, and b = m."""
@@ -100,25 +108,26 @@ class OverrideLearner(Blockwise):
         z = share / share.sum() @ jax.vmap(lambda belief: belief.center)(reward.beliefs)
         return state._replace(extra=Anchor(reward.target, z, jnp.zeros(()), jnp.ones(())))
 
-    def inputs(self, state: Learned, offer: Offer) -> tuple[Array, Array]:
-        """The shared term, and the features of r to pass as `x` to the learner's methods."""
-        predicted = state.extra.predicted(offer.center, self.n_actions)[0]
-        column = jnp.broadcast_to(predicted, (*offer.x.shape[:-1], 1))
-        shared = state.extra.level + state.extra.slope * predicted
-        return shared, jnp.concatenate([column, offer.x], axis=-1)
-
-    def combine(
-        self, state: Learned, shared: Array, residual: Array, lowest: Callable[[], Array]
-    ) -> Array:
-        """b from a draw or a quantile (K,) of r.
+    def value(self, state: State, offer: Offer, read: Any) -> Array:
+        """b (K,), with r given by `read`.
 
         Where no reward of an overridden round has been seen, b is neither sampled nor
         optimistic, or a system that never reports such rewards would teach the policy to seek
-        overrides. It is then the shared term, and before any at all, the `lowest` prediction.
+        overrides. It is then the shared term, and before any at all, its stand-ins' worth.
         """
-        is_fitted = state.kept.sum() > 0
-        seen = is_fitted & (state.kept + state.fresh > 0)
-        return jax.lax.cond(is_fitted, lambda: shared, lowest) + jnp.where(seen, residual, 0.0)
+        own = state.learned["override"]
+        predicted = own.extra.predicted(offer.center, self.n_actions)[0]
+        column = jnp.broadcast_to(predicted, (*offer.x.shape[:-1], 1))
+        residual = read("override", own, jnp.concatenate([column, offer.x], axis=-1))
+
+        def standing_in() -> Array:
+            predict = functools.partial(self.reward.expected, state.learned["reward"])
+            return self.stand_ins.worth(state.learned["stand_ins"], offer, predict)
+
+        is_fitted = own.kept.sum() > 0
+        fitted = jnp.full_like(residual, own.extra.level + own.extra.slope * predicted)
+        shared = jax.lax.cond(is_fitted, lambda: fitted, standing_in)
+        return shared + jnp.where(is_fitted & (own.kept + own.fresh > 0), residual, 0.0)
 
     def update(self, state: Learned, row: Rows) -> Learned:
         return super().update(state, self._residual(state.extra, row))

@@ -28,7 +28,7 @@ from bayesbandits.online.learner import (
     pooled,
 )
 from bayesbandits.policies.base import Core, Policy, check_policy
-from bayesbandits.policies.model_core import ModelCore
+from bayesbandits.policies.model_core import ModelCore, RewardPolicy
 
 
 class Components(NamedTuple):
@@ -164,19 +164,26 @@ class Projected:
         check_policy("policy", self.policy)
         _checks.count("components", self.components)
 
+    def plain(self) -> "Projected":
+        """This policy with the plain default models, which are what it always uses."""
+        policy = self.policy
+        return replace(self, policy=policy.plain()) if isinstance(policy, RewardPolicy) else self
+
     def bind(self, space: Space) -> Core:
         """The policy's functions on `space`."""
         width = len(space.columns)
         if width == 0:
             raise ValueError(f"Projected needs features, and there are none. Use {self.policy}.")
         names = tuple(f"component {j + 1}" for j in range(min(self.components, width)))
-        core = self.policy.bind(Space(names, space.n_actions))
+        core = self.plain().policy.bind(Space(names, space.n_actions))
         if not isinstance(core, ModelCore):
             raise TypeError(
                 f"Projected cannot wrap {self.policy}, which learns in a way of its own. Use "
                 "bb.CompTS, bb.CompUCB, bb.LinTS, bb.LinUCB or bb.Greedy."
             )
         models: dict[str, Any] = {n: _on_raw(n, m, names, width) for n, m in core.models.items()}
+        if "override" in models:
+            models["override"] = replace(models["override"], reward=models["reward"])
         contexts = ContextLearner(events.compliance, RowLayout(width, 1), (), names)
         return ProjectedCore(space, core.schedule, replace(core, space=space, **models), contexts)
 

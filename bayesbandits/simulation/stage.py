@@ -54,15 +54,13 @@ class Stage:
         drawn = self.env.offer(world, t, self._key(key))
         if not isinstance(drawn, Round):
             raise TypeError(f"env.offer must return a bb.envs.Round, got {type(drawn).__name__}.")
-        x, value = jnp.asarray(drawn.x, dtype=float), jnp.asarray(drawn.value, dtype=float)
+        x, value = jnp.asarray(drawn.x), jnp.asarray(drawn.value)
         if value.ndim != 1 or x.shape[:-1] not in ((), value.shape) or x.ndim == 0:
             raise ValueError(
                 f"env.offer gave x of shape {x.shape} and value of shape {value.shape}. For K "
                 "actions, value must be (K,), and x either (K, d) or one context (d,)."
             )
-        compliant = value if drawn.compliant_value is None else drawn.compliant_value
-        allowed = jnp.broadcast_to(True if drawn.allowed is None else drawn.allowed, value.shape)
-        return Round(x, value, drawn.hidden, jnp.asarray(compliant), allowed.astype(bool))
+        return drawn.filled()
 
     def respond(self, world: Any, drawn: Round, action: Array) -> Feedback:
         """`env.respond`, as arrays."""

@@ -30,8 +30,8 @@ def test_a_sixth_action_starts_at_its_prior_and_leaves_five_alone():
     assert run()[2] == actions
 
 
-def test_a_new_action_leaves_all_of_the_default_models_alone():
-    agent = bb.Agent(bb.CompTS(), ABC, seed=0)
+def test_a_new_action_leaves_all_of_the_plain_models_alone():
+    agent = bb.Agent(bb.CompTS().plain(), ABC, seed=0)
     play(agent, range(100))
     before = agent.predict(X).drop(columns="p_best")
     agent.add_action("d")

@@ -217,7 +217,7 @@ def test_a_window_that_closes_without_taken_says_so():
 
 
 def test_eight_threads_lose_no_event():
-    agent, errors = bb.Agent(bb.CompTS(), ABC, seed=0), []
+    agent, errors = bb.Agent(bb.CompTS().plain(), ABC, seed=0), []
 
     def work(thread):
         try:

@@ -12,7 +12,9 @@ import bayesbandits as bb
 
 SYNTHETIC = bb.envs.synthetic()
 BOTH = pytest.mark.parametrize("policy", [bb.CompTS(), bb.CompUCB()], ids=repr)
-NAMED = pytest.mark.parametrize("named", [True, False], ids=["named", "candidates"])
+NAMED = pytest.mark.parametrize(
+    "named", [pytest.param(True, marks=pytest.mark.slow), False], ids=["named", "candidates"]
+)
 
 
 class Table:
@@ -86,6 +88,7 @@ class LateJackpot:
         return bb.envs.Feedback(action, drawn.hidden[action])
 
 
+@pytest.mark.slow
 @BOTH
 def test_rewards_that_start_all_zero(policy):
     regret = bb.simulate(LateJackpot(), policy, 4000, 50).data["regret"].values[0]

@@ -36,17 +36,18 @@ def grown(old: Engine, space: Space) -> Engine:
         same.space = space
         return same
     new = Engine(old.policy, space, old.seed, slots)
-    progress, filed = old.progress, old.progress.filed
+    known, before = old.progress.current()
+    before, told = pick(before, 0), old.progress.committed
 
     def widen(x: np.ndarray) -> np.ndarray:
         return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, widths[1] - widths[0])])
 
-    memory, before, fresh = new.progress.filed.memory, old.state, new.state
-    new.rng, memory.words = old.rng, filed.memory.words
+    memory, fresh = new.progress.filed.memory, new.state
+    new.rng, memory.words = old.rng, known.words
     hidden = before.learned.keys() - new.core.learners.keys()  # a core updates these by itself
     learned = {name: embedded(before.learned[name], fresh.learned[name]) for name in hidden}
     for name, learner in new.core.learners.items():
-        history, wider = filed.memory.histories[name], memory.histories[name]
+        history, wider = known.histories[name], memory.histories[name]
         rows = functools.partial(_some_rows, history, old.core.learners[name].layout, widen)
         learned[name], places = learner.grown(before.learned[name], fresh.learned[name], rows)
         if history.summary is not None and places is None:
@@ -55,14 +56,13 @@ def grown(old: Engine, space: Space) -> Engine:
                 "follow. It goes on from the rows in its history."
             )
         elif history.summary is not None and places is not None:
-            size = learned[name].target.size
+            size = learner.summary_size(learned[name])
             wider.summary = grown_summary(history.summary, places, size, wider.blocks)
             wider.folded_at = history.folded_at
     state = State(before.rounds, learned, new.core.grown_own(old.core, before.own, fresh.own))
-    state = _carry_rows(filed.memory, memory, pick(state, None), widen)
+    state = _carry_rows(known, memory, pick(state, None), widen)
     state = memory.refit(state, [name for name, one in state.learned.items() if one.is_worn.any()])
-    queue = RowLayout(widths[0], 1, 3, SCALARS).changed(progress.queue, widen)
-    new.progress.resume(state, memory, queue, filed.events, progress.applied, filed.rounds)
+    new.progress.resume(state, memory, new.progress.queue, told, told, float(before.rounds))
     return new
 
 

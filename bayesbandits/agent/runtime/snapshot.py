@@ -139,6 +139,6 @@ def _from_version_1(
             upgraded[name] = array
     upgraded["queue"] = np.pad(arrays["queue"], [(0, 0), (0, 1)])  # events had no order
     blank = export(engine)[1]
-    added = {name: blank[name] for name in blank if name.endswith("/is_worn")}
+    added = {name: blank[name] for name in blank if re.search("/is_worn$|/stand_ins/", name)}
     counts = {"slots": engine.space.n_actions, "filed": int(meta["rounds"])}
     return {**meta, **counts}, added | upgraded

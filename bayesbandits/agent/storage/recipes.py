@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bayesbandits.data.cells import plain
+from bayesbandits.models.auto import Additive
 from bayesbandits.models.binding import Custom
 
 _PACKAGES = ("bayesbandits.policies.", "bayesbandits.inference.", "bayesbandits.models.")
@@ -42,6 +43,8 @@ def build(recipe: Any, given: Mapping[str, Any]) -> Any:
     """
     if "policy" in given:
         policy = given["policy"]
+        if hasattr(policy, "plain") and _difference(recipe, describe(policy), "policy"):
+            policy = policy.plain()  # the agent keeps the default models that it was saved with
     elif "user" in recipe:
         raise _missing("policy", recipe["user"])
     else:
@@ -118,7 +121,7 @@ def _own_class(name: str) -> type:
 
 def _own_classes() -> dict[str, type]:
     """All that a file can name: the package's policies, inference methods and models."""
-    found: dict[str, Any] = {"Custom": Custom}
+    found: dict[str, Any] = {"Custom": Custom, "Additive": Additive}
     for module_name, module in list(sys.modules.items()):
         if module_name.startswith(_PACKAGES):
             for name, cls in vars(module).items():

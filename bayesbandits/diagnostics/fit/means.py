@@ -14,7 +14,7 @@ LEAST_ROWS = 20
 MOST_BIAS = 0.1  # in sds of the noise
 MOST_NAMED = 3
 
-BENDING_MODEL = "a model that is not linear"
+BENDING_MODEL = "bb.models.auto(smooth=True)"
 OVERFITTING = (
     "The predictions vary far more than the outcomes do: use fewer features, or a narrower "
     "prior_scale."

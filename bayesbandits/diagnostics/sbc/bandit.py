@@ -11,7 +11,7 @@ from jax import Array
 from bayesbandits._backend import as_key, over_runs, pick, seed_words, to_numpy
 from bayesbandits.diagnostics.sbc.fixed import require_fixed_prior
 from bayesbandits.diagnostics.sbc.prior_world import PriorWorld
-from bayesbandits.diagnostics.sbc.ranks import Trials, rank, weighted_draws
+from bayesbandits.diagnostics.sbc.ranks import DRAWS, Trials, rank, weighted_draws
 from bayesbandits.envs.overriding import Hidden
 from bayesbandits.online.events import Offer
 from bayesbandits.online.learner import Predictor, State
@@ -118,6 +118,11 @@ def _ranks(
 def _rank_actions(
     learner: Predictor, learned: Any, offer: Offer, actions: Array, truth: Array, key: Array
 ) -> Array:
+    if learner.is_flexible:  # its actions are drawn together
+        noise = jax.random.normal(key, (DRAWS, learner.noise_size(learned)))
+        draws = jax.vmap(learner.sample, (None, None, 0))(learned, offer.x, noise)[:, actions]
+        return rank(truth[actions], draws, jnp.full(DRAWS, 1 / DRAWS), jax.random.fold_in(key, 1))
+
     def one(action: Array) -> Array:
         belief = pick(learned.beliefs, action if learner.is_separate else 0)
         z, weights = weighted_draws(belief, key)

@@ -45,7 +45,7 @@ class FixedTrials:
         cls, model: Any, X: Any, inference: Any, action: Any, batch: bool, horizons: Any, seed: int
     ) -> Self:
         """Check the arguments of `bb.calibrate`. `horizons` None is all rows."""
-        target, rows, _, _ = prepare(model, X, None, action)
+        target, rows, _, _, _ = prepare(model, X, None, action)
         x = rows.x
         if not len(x):
             raise ValueError("design has no rows. Give the features (n, d) to simulate y at.")

@@ -75,9 +75,9 @@ class Gaussian(LinearBelief):
         pull, information = (
             jnp.where(row.weight > 0, v, 0) for v in (pull, row.weight * information)
         )
-        return self._absorb(white, pull, information), pull * residual
+        return self.absorb(white, pull, information), pull * residual
 
-    def _absorb(self, white: Array, pull: Array, information: Array) -> Self:
+    def absorb(self, white: Array, pull: Array, information: Array) -> Self:
         """For white = factorᵀa: move by pull · Σa and add information · aaᵀ to the precision."""
         direction = self.factor @ white
         growth = 1 + information * (white @ white)
@@ -110,8 +110,8 @@ class Gaussian(LinearBelief):
         gains = jax.vmap(fit)(trials) - 0.5 * pulls**2 * (white @ white)
         moved = replace(self, mean=trials[jnp.argmax(jnp.nan_to_num(gains, nan=-jnp.inf))])
         white, _, information, rest = linearise(moved)
-        moved = moved._absorb(white, jnp.zeros(()), information)
-        moved = moved._absorb(rest, 1 / (1 + rest @ rest), jnp.ones(()))
+        moved = moved.absorb(white, jnp.zeros(()), information)
+        moved = moved.absorb(rest, 1 / (1 + rest @ rest), jnp.ones(()))
         usable = (row.weight > 0) & jnp.isfinite(moved.mean.sum() + moved.factor.sum())
         return select(usable, moved, self)
 

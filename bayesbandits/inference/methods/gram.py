@@ -29,7 +29,7 @@ class GramGaussian(Gaussian):
     def update(self, target: Any, row: Rows) -> Self:
         estimate = Gaussian(self.mean, self.newton).update(target, row)
         white = target.design(row.x)[1] @ self.factor
-        narrowed = self._absorb(white, jnp.zeros(()), row.weight)
+        narrowed = self.absorb(white, jnp.zeros(()), row.weight)
         return replace(narrowed, mean=estimate.mean, newton=estimate.factor)
 
 

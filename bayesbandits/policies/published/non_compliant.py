@@ -28,10 +28,9 @@ class ExploreFirst:
     limit: int | None
     explores_every_block = True
 
-    @property
-    def is_random(self) -> bool:
-        """Whether `rule` is."""
-        return self.rule.is_random
+    def noise_size(self, core: ModelCore, state: State) -> int:
+        """That of `rule`."""
+        return self.rule.noise_size(core, state)
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
         """Zeros (K,) while exploring, and afterwards the rule's scores."""

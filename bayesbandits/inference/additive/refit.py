@@ -1,0 +1,219 @@
+"""From all rows to the default model's posterior, on the host."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesbandits._backend import pick
+from bayesbandits.data.rows import Summary
+from bayesbandits.inference import sites
+from bayesbandits.inference.additive import changes
+from bayesbandits.inference.additive.basis import Basis
+from bayesbandits.inference.additive.changes import Record, Track
+from bayesbandits.inference.additive.frame import BINARY, GENERAL, HURDLE, Frame, kind_of
+from bayesbandits.inference.additive.heads import Guess, Table, fit_amount, fit_chance
+from bayesbandits.inference.additive.pooled import Pooled
+from bayesbandits.inference.additive.variances import Groups
+
+LOG_ODDS_CEILING = 4.0  # see `Groups.ceiling`
+AMOUNTS_DIFFER = 0.3  # what amounts are expected to differ by, for each unit of log odds
+ROUGH_ROWS = 4096
+PASSES = 4  # of fitting and looking for change in what is left
+
+
+class Sample(NamedTuple):
+    """Rows (n, ...), sorted by block and then by the order of their decisions."""
+
+    x: np.ndarray
+    y: np.ndarray
+    block: np.ndarray
+    weight: np.ndarray
+    order: np.ndarray
+
+
+class Heads(NamedTuple):
+    """The posterior. A head is None in a model that can never need it.
+
+    Attributes:
+        noise: The variance (K,) of an amount about its mean, in the frame's units.
+        odds: The odds (K, 4) that each action has changed in each way.
+    """
+
+    chance: Any
+    amount: Any
+    noise: Any
+    odds: Any
+
+
+class Fit(NamedTuple):
+    """All that a refit finds."""
+
+    frame: Frame
+    heads: Heads
+    record: Record
+
+
+@dataclass(frozen=True)
+class Design:
+    """What is fixed about one use of the default model.
+
+    Attributes:
+        blocks: K, the number of actions, or of kinds of row.
+        leads: Whether block 0 has the shared weights alone, and the others only inform it.
+        kind: The likelihood, or None to choose it from the outcomes.
+        size: What the expected deviations are multiplied by; the shared weights, by its square.
+            So where little is expected, a surprise is first put down to the one action.
+    """
+
+    width: int
+    landmarks: int
+    blocks: int
+    leads: bool = False
+    kind: int | None = None
+    size: float = 1.0
+
+    def start(self) -> Fit:
+        """The fit before any data."""
+        basis = Basis.blank(self.width, self.landmarks)
+        prior = self._prior(self._groups(np.zeros(self.width), False))
+        heads = Heads(
+            None if self.kind == GENERAL else prior,
+            None if self.kind == BINARY else prior,
+            np.ones(self.blocks),
+            np.zeros((self.blocks, 4)),
+        )
+        kind = GENERAL if self.kind is None else self.kind
+        return Fit(Frame.blank(basis, kind), heads, Record.blank(self.blocks))
+
+    def rough(self, old: Fit, rows: Sample, folded: Summary | None, unit: Any = None) -> Fit:
+        """A start for `refit` that depends on the rows alone, and on no earlier posterior."""
+        start = self.start()
+        if folded is not None:  # it is tied to the frame, and to the record of what it holds
+            return old._replace(heads=start.heads)
+        some = pick(rows, slice(None, None, -(-len(rows.y) // ROUGH_ROWS)))
+        fit = self.refit(start, some._replace(order=0 * some.order), None, unit)
+        return fit._replace(record=start.record._replace(log=old.record.log))
+
+    def refit(self, old: Fit, rows: Sample, folded: Summary | None, unit: Any = None) -> Fit:
+        """The fit to `rows` and `folded`. With a `unit`, amounts are expected near 0 in those."""
+        frame, columns, spread = self._frame(old, rows, folded is not None, unit)
+        phi, record, heads = frame.basis(rows.x), old.record.as_of(rows.order), old.heads
+        guess = None
+        if frame.has_chance:
+            before = old.frame.basis(rows.x) if old.frame.has_chance else 0 * phi
+            table = self.tables(frame, record, rows, before, None)[0]
+            guess = Guess(table.sites_under(heads.chance), table.means(heads.chance))
+        for _ in range(PASSES):
+            chance, amount = self.tables(frame, record, rows, phi, folded)
+            tracks = []
+            if guess is not None:
+                varies = folded is not None or np.ptp(chance.y) > 0
+                groups = self._groups(columns * varies, varies)._replace(ceiling=LOG_ODDS_CEILING)
+                pooled, guess = fit_chance(chance, groups, heads.chance, guess)
+                heads = heads._replace(chance=pooled)
+                mean = sites.chance(chance.means(pooled), chance.variances(pooled))
+                tracks.append(Track(rows.order, chance.y, mean, rows.weight, rows.block, None))
+            if frame.has_amount:
+                size = 1.0
+                if frame.kind == HURDLE:
+                    size = min(AMOUNTS_DIFFER * abs(frame.origin) / (spread * frame.unit), 1.0)
+                groups = self._groups(columns, True, spread, size)
+                pooled, noise = fit_amount(amount, groups, heads.amount, heads.noise)
+                heads, own = heads._replace(amount=pooled, noise=noise), frame.is_amount(rows.y)
+                order, weight, block = rows.order[own], rows.weight[own], rows.block[own]
+                tracks.append(Track(order, amount.y, amount.means(pooled), weight, block, noise))
+            found = changes.with_drift(record, tracks[0]) if self.kind is None else record
+            if found.agrees_with(record):  # under a wrong level, each action would be blamed
+                found = changes.with_steps(record, tracks, rows.y)
+            if found.agrees_with(record):
+                break
+            fitted, record = record, found
+        else:
+            record = fitted
+        odds = changes.odds(tracks[0], record.since)
+        return Fit(frame, heads._replace(odds=odds), record._replace(log=found.log))
+
+    def tables(
+        self, frame: Frame, record: Record, rows: Sample, phi: np.ndarray, folded: Summary | None
+    ) -> tuple[Table, Table]:
+        """The rows as the chance and the amount see them. Those from before a change weigh 0."""
+        weight = rows.weight * (rows.order >= record.since[rows.block])
+        level, blocks, size = record.level_at(rows.order), np.arange(self.blocks + 1), phi.shape[1]
+        parts: list[Any] = [None, None]
+        if folded is not None:
+            whole = Summary(*((part.T * record.keeps_past).T for part in folded))
+            parts = [_part(whole, span) for span in (slice(size), slice(size, None))]
+        bounds, own = np.searchsorted(rows.block, blocks), frame.is_amount(rows.y)
+        chance = Table(phi, 1.0 * (rows.y != 0), weight, level, bounds, parts[0])
+        own = slice(None) if frame.kind == GENERAL else own
+        bounds, level = np.searchsorted(rows.block[own], blocks), level * (frame.kind == GENERAL)
+        y = frame.standard(rows.y[own])
+        return chance, Table(phi[own], y, weight[own], level[own], bounds, parts[1])
+
+    def fold(self, fit: Fit, rows: Sample, folded: Summary | None) -> Summary:
+        """Each block's summary with `rows` added: the chance's coordinates, then the amount's."""
+        phi, size = fit.frame.basis(rows.x), fit.frame.basis.size
+        chance, amount = self.tables(fit.frame, fit.record, rows, phi, folded)
+        whole = amount.summary(amount.weight, amount.weight * amount.y)
+        information = np.zeros((self.blocks, 2 * size, 2 * size))
+        score, weight = np.zeros((self.blocks, 2 * size)), whole.weight
+        information[:, size:, size:], score[:, size:] = whole[:2]
+        if fit.frame.has_chance:
+            site = chance.sites_under(fit.heads.chance)
+            summary = chance.summary(*(chance.weight * part for part in site))
+            information[:, :size, :size], score[:, :size] = summary[:2]
+            weight = np.bincount(rows.block, chance.weight, self.blocks)
+            weight += 0 if folded is None else folded.weight * fit.record.keeps_past
+        return Summary(information, score, whole.constant, weight)
+
+    def _frame(
+        self, old: Fit, rows: Sample, is_folded: bool, unit: Any
+    ) -> tuple[Frame, np.ndarray, float]:
+        """The frame, each column's unit variance (d,), and the spread of amounts in its units.
+
+        A summary is tied to its coordinates, so once there is one the priors move in their place.
+        """
+        kind = kind_of(rows.y, rows.weight) if self.kind is None else self.kind
+        if is_folded and kind != old.frame.kind:
+            kind = GENERAL if old.frame.kind == GENERAL else HURDLE
+        basis = old.frame.basis.scaled(rows.x, rows.weight)
+        now = frame = old.frame.for_outcomes(rows.y, rows.weight, kind)
+        if unit is not None:
+            frame = frame._replace(origin=np.float64(0), unit=np.float64(unit))
+            now = frame
+        u = basis.standard(rows.x)
+        load = rows.weight @ u**2 / rows.weight.sum()
+        columns = ((np.ptp(u, axis=0) > 0) | is_folded) / max(load.sum(), 1.0)
+        if is_folded:
+            columns *= (old.frame.basis.spread / basis.spread) ** 2
+            basis = old.frame.basis._replace(low=basis.low, high=basis.high)
+            frame = frame._replace(origin=old.frame.origin, unit=old.frame.unit)
+        else:
+            basis = basis.smoothed(rows.x, self._relevance(old))
+        return frame._replace(basis=basis), columns, now.unit / frame.unit
+
+    def _relevance(self, old: Fit) -> np.ndarray:
+        """How much each column (d,) counts in the smooth term: more where it has had an effect."""
+        pooled = old.heads.chance if old.frame.has_chance else old.heads.amount
+        effect = (pooled.shared + pooled.own[-1])[1 : 1 + self.width]
+        return 1 + effect * len(effect) / (effect.sum() + 1e-300)
+
+    def _groups(
+        self, columns: np.ndarray, bends: Any, unit: float = 1.0, size: float = 1.0
+    ) -> Groups:
+        deviates = np.arange(self.blocks) >= self.leads
+        bends = bool(bends and columns.any())
+        return Groups(
+            columns, self.landmarks, bends, deviates, unit, size * self.size, self.size**2
+        )
+
+    def _prior(self, groups: Groups) -> Pooled:
+        shared, own = groups.expected()
+        return Pooled.prior(shared, np.outer(groups.deviates, own))
+
+
+def _part(whole: Summary, span: slice) -> Summary:
+    """One head's part of a summary. An amount's weight is the information on its level."""
+    information = whole.information[:, span, span]
+    return Summary(information, whole.score[:, span], whole.constant, information[:, 0, 0])

@@ -1,0 +1,273 @@
+"""The default model learned online: exact pooled updates in each round, and refits on the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesbandits._backend import at_block, embedded, once, pick, with_block
+from bayesbandits.data.rows import Data, Rows, Summary
+from bayesbandits.data.space import Space
+from bayesbandits.inference import sites
+from bayesbandits.inference.additive import changes, targets
+from bayesbandits.inference.additive.basis import landmarks_for
+from bayesbandits.inference.additive.frame import BINARY, Frame
+from bayesbandits.inference.additive.pooled import Marginal, Pooled
+from bayesbandits.inference.additive.refit import Design, Fit, Heads, Sample
+from bayesbandits.inference.posterior import Posterior
+from bayesbandits.models.adapter import adapt
+from bayesbandits.models.auto import Additive
+from bayesbandits.models.builtin import linear, logistic
+from bayesbandits.models.target import Target
+from bayesbandits.online.events import Event, Lesson
+from bayesbandits.online.growth import SomeRows
+from bayesbandits.online.learner import Learned, Predictor, RowLayout, is_costly
+
+NEGLIGIBLE = 1e-4  # the share of all weight below which older rows are let go
+
+
+@dataclass(frozen=True)
+class Ordered:
+    """A lesson whose rows end with the order of their decision."""
+
+    lesson: Lesson
+
+    def __call__(self, event: Event) -> Rows:
+        row, xp = self.lesson(event), event.x.__array_namespace__()
+        return row._replace(x=xp.concat([row.x, xp.asarray(event.order)[..., None]], axis=-1))
+
+
+@dataclass(frozen=True)
+class AdditiveLearner(Predictor):
+    """Its state holds a `Fit`, as `target`, `beliefs` and `extra`.
+
+    Attributes:
+        target: A plain model that takes the same outcomes.
+    """
+
+    on_host: ClassVar[bool] = True
+    is_flexible: ClassVar[bool] = True
+
+    design: Design
+    target: Target = field(compare=False)
+    columns: tuple[str, ...] = field(compare=False)
+
+    @classmethod
+    def of(cls, model: Additive, space: Space, lesson: Lesson, kind: int | None = None) -> Self:
+        """The learner of `model`, with the likelihood `kind` or else its own choice."""
+        width, blocks, named = len(space.columns), space.n_actions or 1, bool(space.n_actions)
+        bends = named if model.smooth is None else model.smooth
+        design = Design(width, bends * landmarks_for(width, blocks), blocks, not named, kind)
+        plain = adapt(logistic() if kind == BINARY else linear(), space)
+        layout = RowLayout(width, blocks, extras=1)
+        return cls(Ordered(lesson), layout, (), design, plain, space.columns)
+
+    @property
+    def is_separate(self) -> bool:
+        return not self.design.leads
+
+    def can_wait(self, state: Learned) -> Any:
+        """A very large model with fewer rows than weights waits until they have doubled."""
+        kept, fresh = np.asarray(state.kept).sum(-1), np.asarray(state.fresh).sum(-1)
+        blocks, size = self.design.blocks, self.target.size
+        return is_costly(blocks, size) & (kept < blocks * size) & (fresh < kept)
+
+    def init(self, key: Array) -> Learned:
+        frame, heads, record = jax.tree.map(jnp.asarray, self.design.start())
+        return Learned.start(frame, heads, self.design.blocks, record)
+
+    def update(self, state: Learned, row: Rows) -> Learned:
+        block, frame = row.action if self.design.blocks > 1 else 0, state.target
+        x, y, weight = row.x[:-1], row.y, row.weight
+
+        def learn_chance(pooled: Pooled, phi: Array) -> tuple[Pooled, Array]:
+            def site(mean: Array, variance: Array) -> sites.Site:
+                return sites.Site(*(weight * p for p in sites.matched(mean, variance, y != 0)))
+
+            pooled, mean, variance = pooled.update(phi, block, site)
+            return pooled, changes.chance_ratios(sites.chance(mean, variance), 1.0 * (y != 0))
+
+        def learn_amount(pooled: Pooled, phi: Array) -> tuple[Pooled, Array]:
+            noise, amount = at_block(state.beliefs.noise, block), frame.standard(y)
+            site = sites.Site(weight / noise, weight * amount / noise)
+            pooled, mean, variance = pooled.update(phi, block, lambda *_: site)
+            return pooled, changes.amount_ratios((amount - mean) / jnp.sqrt(noise + variance))
+
+        def learn(heads: Heads) -> tuple[Heads, Array]:
+            phi, ratios = once(frame.basis(x)), jnp.zeros(4)
+            for name, step, applies in (
+                ("amount", learn_amount, frame.has_amount & frame.is_amount(y)),
+                ("chance", learn_chance, frame.has_chance),
+            ):
+                if (pooled := getattr(heads, name)) is not None:
+                    skip = lambda pooled, _, ratios=ratios: (pooled, ratios)  # noqa: E731
+                    pooled, ratios = jax.lax.cond(applies, step, skip, pooled, phi)
+                    heads = heads._replace(**{name: pooled})
+            odds = at_block(heads.odds, block) * jnp.exp(jnp.minimum(weight, 1) * ratios)
+            odds = jnp.minimum(odds, 10 * changes.ALARM)
+            is_worn = (odds.max() > changes.ALARM) | frame.is_unexpected(x, y)
+            return heads._replace(odds=with_block(heads.odds, odds, block)), state.is_worn | is_worn
+
+        heads = state.beliefs._replace(
+            odds=state.beliefs.odds + changes.HAZARD / self.design.blocks
+        )
+        heads, is_worn = jax.lax.cond(
+            weight > 0, learn, lambda heads: (heads, state.is_worn), heads
+        )
+        return state._replace(beliefs=heads, is_worn=is_worn).counting(block, weight)
+
+    def refit(
+        self, state: Learned, data: Data, key: Array, *needed: Learned
+    ) -> tuple[Learned, Summary | None]:
+        rows, folded = self.read(data)
+        if not rows.weight.sum() > 0:
+            return state._replace(beliefs=self.design.start().heads), data.summary
+        frame, heads, record = self.fitted(fit_of(state), rows, folded)
+        return state._replace(target=frame, beliefs=heads, extra=record), emptied(data, folded)
+
+    def fitted(self, old: Fit, rows: Sample, folded: Summary | None, unit: Any = None) -> Fit:
+        """The new fit, starting from the old one unless that has lost its heads."""
+        if old.heads is None:
+            old = self.design.rough(old, rows, folded, unit)
+        return self.design.refit(old, rows, folded, unit)
+
+    def fold(self, state: Learned, data: Data) -> Summary | None:
+        return self.design.fold(fit_of(state), *self.read(data))
+
+    def read(self, data: Data) -> tuple[Sample, Summary | None]:
+        """The rows of all blocks, and their summary if it still counts."""
+        index = np.arange(data.start[0], data.stop[-1])
+        x, y, _, weight = pick(data.rows, index if data.order is None else data.order[index])
+        block = np.repeat(np.arange(self.design.blocks), data.stop - data.start)
+        rows, folded = Sample(x[:, :-1], y, block, weight, x[:, -1]), data.summary
+        if (np.diff(rows.order)[np.diff(block) == 0] < 0).any():
+            rows = pick(rows, np.lexsort((rows.order, block)))
+        counts = folded is not None and folded.weight.sum() > NEGLIGIBLE * weight.sum()
+        return rows, folded if counts else None
+
+    def posterior(self, state: Learned, data: Data, block: int) -> Posterior:
+        view = targets.Features(state.target.basis, self.columns)
+        return targets.posterior(self.design, fit_of(state), *self.read(data), block, view)
+
+    def grown(
+        self, old: Learned, new: Learned, rows: SomeRows
+    ) -> tuple[Learned, np.ndarray | None]:
+        """The old frame with room for the new columns. The heads start again, at once."""
+        was, now = old.target.basis, new.target.basis
+        (landmarks, width), (more, wider) = was.landmarks.shape, now.landmarks.shape
+        counts = embedded((old.kept, old.fresh, old.extra), (new.kept, new.fresh, new.extra))
+        new = new._replace(kept=counts[0], fresh=counts[1], extra=counts[2], is_worn=np.True_)
+        if more < landmarks:
+            return new, None
+        places, mixing = np.r_[: 1 + width, 1 + wider : 1 + wider + landmarks], np.array(now.mixing)
+        mixing[places, :landmarks] = was.mixing
+        frame = old.target._replace(basis=embedded(was, now)._replace(mixing=mixing))
+        return new._replace(target=frame), np.append(places, now.size + places)
+
+    def changes(self, state: Learned) -> list[list[float]]:
+        return [row for row in state.extra.log.tolist() if row[1] > -2]
+
+    def summary_size(self, state: Learned) -> int:
+        return 2 * state.target.basis.size
+
+    def noise_size(self, state: Learned) -> int:
+        heads = 2 if self.design.kind is None else 1
+        return heads * (state.target.basis.size + self.is_separate * self.design.blocks) + 1
+
+    def sample(self, state: Learned, x: Array, noise: Array) -> Array:
+        size, shares = (
+            state.target.basis.size,
+            noise[1:].reshape(1 + (self.design.kind is None), -1),
+        )
+
+        def draw(head: int, pooled: Pooled, phi: Array) -> Array:
+            common, own = once(pooled.factor @ shares[head, :size]), shares[head, size:]
+            if not self.is_separate:
+                return phi @ (pooled.center + common)
+            mean, variance, loading = pooled.marginals(phi)
+            return mean + loading @ common + jnp.sqrt(variance) * own
+
+        values = self._response(
+            state, x, lambda *a: jax.nn.sigmoid(draw(0, *a)), lambda *a: draw(-1, *a), ()
+        )
+        return self.revisited(state, values, noise[0])
+
+    def expected(self, state: Learned, x: Array) -> Array:
+        def chance(pooled: Pooled, phi: Array) -> Array:
+            return sites.chance(*self._marginals(pooled, phi)[:2])
+
+        return self._response(state, x, chance, lambda *a: self._marginals(*a).mean, ())
+
+    def bounds(self, state: Learned, x: Array, score: Any) -> Array:
+        """They leave out the doubt that all named actions share, which no choice would resolve."""
+        sides = jnp.array([[-1.0], [1.0]])
+
+        def ends(mean: Array, variance: Array, noise: Array) -> Array:
+            rows = noise / (variance + 1e-300)
+            if self.is_separate:
+                rows = jnp.minimum(rows, (state.kept + state.fresh + 1) / self.target.size)
+            level = score(rows) if callable(score) else score
+            return mean + sides * once(level * jnp.sqrt(variance))
+
+        def chance(pooled: Pooled, phi: Array) -> Array:
+            mean, variance, _ = self._marginals(pooled, phi)
+            return jax.nn.sigmoid(
+                ends(mean, variance, 2 + 2 * jnp.cosh(jnp.minimum(abs(mean), 30)))
+            )
+
+        def amount(pooled: Pooled, phi: Array) -> Array:
+            noise = state.beliefs.noise if self.is_separate else state.beliefs.noise[0]
+            return ends(*self._marginals(pooled, phi)[:2], noise)
+
+        return self._response(state, x, chance, amount, (2,))
+
+    def revisited(self, state: Learned, values: Array, noise: Array) -> Array:
+        """With the chance that an action has leapt up unseen, it is as good as any."""
+        if not self.is_separate:
+            return values
+        odds = state.beliefs.odds[:, changes.LEAP]
+        edges, point = jnp.cumsum(odds) / (1 + odds.sum()), jax.scipy.special.ndtr(noise)
+        is_chosen = jnp.arange(odds.size) == jnp.sum(edges <= point)
+        return jnp.where(is_chosen, values.max(-1, keepdims=True), values)
+
+    def _marginals(self, pooled: Pooled, phi: Array) -> Marginal:
+        if self.is_separate:
+            return pooled.marginals(phi)
+        return Marginal(phi @ pooled.center, jnp.sum((phi @ pooled.factor) ** 2, axis=-1), None)
+
+    def _response(
+        self,
+        state: Learned,
+        x: Array,
+        chance: Callable[[Pooled, Array], Array],
+        amount: Callable[[Pooled, Array], Array],
+        lead: tuple[int, ...],
+    ) -> Array:
+        """chance × amount (*lead, K), from functions of a head and φ; the amount's gives η."""
+        frame: Frame = state.target
+        heads, phi = state.beliefs, once(frame.basis(x))
+        ones = jnp.ones((*lead, self.design.blocks if self.is_separate else len(x)))
+
+        def size() -> Array:
+            return jnp.maximum(frame.origin + frame.unit * amount(heads.amount, phi), frame.least)
+
+        if self.design.kind is not None:
+            return chance(heads.chance, phi) if self.design.kind == BINARY else size()
+        likely = jax.lax.cond(frame.has_chance, lambda: chance(heads.chance, phi), lambda: ones)
+        sizes = jax.lax.cond(frame.has_amount, size, lambda: ones)
+        # The best case of a loss is its lowest chance.
+        return sizes * (jnp.where(sizes < 0, likely[::-1], likely) if lead else likely)
+
+
+def fit_of(state: Learned) -> Fit:
+    """The fit in an `AdditiveLearner`'s state."""
+    return Fit(state.target, state.beliefs, state.extra)
+
+
+def emptied(data: Data, folded: Summary | None) -> Summary | None:
+    """The data's summary, as zeros if it was found negligible."""
+    return folded or jax.tree.map(np.zeros_like, data.summary)

@@ -49,7 +49,7 @@ def predict(state: AgentState, requests: Requests, interval: float, by_row: bool
     )
     engine = state.engine_for(requests.encoder)
     noise, found = _noise(engine, count, 0, even=True), []
-    for at in slices(requests, len(PARTS) * count):
+    for at in slices(requests, 4 * len(PARTS) * count):
         x, allowed = requests.offers(at)
         found.append(_summaries(engine.outlook_at(x, allowed, noise), allowed, levels))
     rows, actions = np.nonzero(np.broadcast_to(requests.menu.allowed, (n, len(labels))))
@@ -207,12 +207,13 @@ def _summaries(
     parts: dict[str, np.ndarray], allowed: np.ndarray, levels: tuple[float, float]
 ) -> dict[str, np.ndarray]:
     """The columns of `predict`, from each part's draws (n, S, K)."""
-    value = parts["value"] if allowed.all() else np.where(allowed[:, None], parts["value"], -np.inf)
-    wins = value == value.max(axis=2, keepdims=True)
-    shares = np.einsum("nsk,ns->nk", wins, 1 / wins.sum(axis=2)) / wins.shape[1]
+    value = parts["value"].mT
+    value = value if allowed.all() else np.where(allowed[..., None], value, -np.inf)
+    wins = value == value.max(axis=1, keepdims=True)
+    shares = np.einsum("nks,ns->nk", wins, 1 / wins.sum(axis=1, dtype=np.int32)) / wins.shape[2]
     means, bounds = {"value": np.empty(0), "p_best": shares[allowed]}, {}
     for name in filter(parts.__contains__, PARTS):
-        ranked = np.ascontiguousarray(parts[name].transpose(0, 2, 1)[allowed])
+        ranked = parts[name].mT[allowed]
         ranked.sort()  # quicker than np.quantile
         means[name] = ranked.mean(axis=1)
         for side, level in zip(("low", "high"), levels, strict=True):

@@ -6,6 +6,7 @@ It checks no input and holds no lock. `x` is a context (d,) for named actions or
 
 import copy
 import math
+import operator
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
@@ -141,7 +142,8 @@ class Engine:
             Offer(offers.x[None], offers.allowed[None]) if is_one else offers,
             len(noise),
         )
-        return {name: (part[0] if is_one else part)[..., :count] for name, part in parts.items()}
+        # In memory each action's draws lie together, which is how they are summarised.
+        return {name: (part[0] if is_one else part).mT[..., :count] for name, part in parts.items()}
 
     @inline
     def noise_groups(self) -> list[int]:
@@ -244,7 +246,8 @@ class Engine:
             for first in range(0, count, size)
         )
         results = [function(batch) for batch in batches]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+        join = np.concatenate if len(results) > 1 else operator.itemgetter(0)
+        return jax.tree.map(lambda *parts: join(parts)[:count], *results)
 
 
 class _Call:

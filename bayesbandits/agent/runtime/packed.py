@@ -144,7 +144,7 @@ def shares(layout: Layout, small: Array, large: list[Array], offers: Offer, nois
 
 @compiled()
 def outlooks(layout: Layout, small: Array, large: list[Array], offers: Offer, noise: Array) -> Any:
-    """For each offer, a joint draw of the actions' values and parts for each row of `noise`."""
+    """For each offer, joint draws (K, S) of the actions' values and parts from S rows of noise."""
     state = layout.unpack(small, large)
-    draws = jax.vmap(layout.core.outlook, (None, None, 0))
+    draws = jax.vmap(layout.core.outlook, (None, None, 0), out_axes=1)
     return jax.lax.map(lambda offer: draws(state, offer, noise), offers)

@@ -28,7 +28,7 @@ def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
     """Learn what is new in a log, then refit. `columns` holds the arguments of `Agent.fit`."""
     keeps, assume = columns["reason"] is not None, state.settings.assume_complied
     events = read_log(
-        log, state.reader(), state.actions, assume_complied=assume, with_allowed=keeps, **columns
+        log, state.reader(), state.actions, assume_complied=assume, with_extras=keeps, **columns
     )
     if not (n := len(events)):
         return

@@ -204,7 +204,8 @@ def _take_many(
     rows, taken = state.ledger.rows_of(serials), np.full(n, NOT_GIVEN)
     if (cells := columns["taken"]) is not None and state.actions is not None:
         cells = cells[held].tolist()
-        codes = {cell: _position(state, None, cell) for cell in set(cells)}
+        distinct = set(zip(map(type, cells), cells, strict=True))  # or True would pass for 1
+        codes = {cell: _position(state, None, cell) for _, cell in distinct}
         taken[held] = np.fromiter(map(codes.__getitem__, cells), int, len(cells))
     elif cells is not None:
         each = zip(state.ledger.menus[rows[held]], cells[held].tolist(), strict=True)

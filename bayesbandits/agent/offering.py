@@ -107,8 +107,8 @@ def read_requests(
         contexts = len(items)
     index = unlisted = None
     if isinstance(contexts, Integral):
-        _, columns = encoder.context.read_row(None, "contexts")
-        raw = np.empty((_checks.count("contexts", contexts, least=0), 0))
+        blank, columns = encoder.context.read_row(None, "contexts")
+        raw = np.broadcast_to(blank, (_checks.count("contexts", contexts, least=0), len(blank)))
     elif isinstance(contexts, list | tuple) and not contexts:
         raw, columns = np.empty((0, 0)), encoder.context
     else:

@@ -3,6 +3,7 @@
 An error raised here continues a sentence that names the cell.
 """
 
+import contextlib
 import math
 import re
 import sys
@@ -94,7 +95,10 @@ def as_number(value: Any) -> float:
 
 
 def as_seconds(moment: Any) -> float:
-    """A number or a datetime as seconds. A datetime without a zone is read as UTC."""
+    """A number, a datetime or its ISO text as seconds. One without a zone is read as UTC."""
+    if isinstance(moment, str):
+        with contextlib.suppress(ValueError):
+            moment = datetime.fromisoformat(moment)
     if isinstance(moment, np.datetime64):
         moment = moment.astype("datetime64[us]").item()
     if isinstance(moment, datetime):

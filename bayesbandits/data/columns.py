@@ -169,6 +169,8 @@ class Columns:
             return raw, self
         if row is not None:
             table = row_as_table(row, argument)
+        elif self.columns and all(column.is_added for column in self.columns):
+            table = Table(argument, {}, 1)
         elif self.columns:
             raise ValueError(f"{argument} is missing. Pass the columns {listed(self.names)}.")
         else:

@@ -100,7 +100,7 @@ def read_log(
     actions: Actions | None,
     *,
     assume_complied: bool = False,
-    with_allowed: bool = True,
+    with_extras: bool = True,
     context: Sequence[str] | None = None,
     proposed: str = "proposed",
     taken: str = "taken",
@@ -117,6 +117,7 @@ def read_log(
     """Read a log, changing nothing. `Agent.fit` documents the arguments.
 
     The `spare` columns are the caller's to read from the result's table, and never context.
+    Without `with_extras`, "allowed" is not read, nor "reason" unless the log is an agent's own.
     """
     _checks.one_of("errors", errors, ("raise", "skip"))
     table = _without_empty_rows(as_table(log, "log"), proposed := column_name(proposed))
@@ -141,7 +142,8 @@ def read_log(
         taken = proposed if taken == "taken" else taken
     rewards = read_numbers(table, reward)
     weights = _read_weights(table, weight or ("row_weight" if "row_weight" in unused else None))
-    reason = reason or ("reason" if "reason" in unused else None)
+    if reason is None and "reason" in unused and (with_extras or "status" in unused):
+        reason = "reason"
     reasons = None if reason is None else table.map(column_name(reason), as_reason, object)
     ids = None if id is None else read_ids(table, id)
     raw, columns = encoder.context.read_table(table.select(names))
@@ -156,7 +158,7 @@ def read_log(
         chosen = outcome = table.map(proposed, reader.proposed, int)
         if taken != proposed:
             outcome = _read_taken(table, taken, reader, chosen, errors)
-        if with_allowed and "allowed" in unused:
+        if with_extras and "allowed" in unused:
             allowed = _read_allowed(table, reader, errors)
     encoder = encoder.updated(columns, items)
     read = (

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -237,7 +236,6 @@ def read_times(table: Table, name: str) -> np.ndarray:
 
     def seconds(value: Any) -> float:
         try:
-            value = datetime.fromisoformat(value) if isinstance(value, str) else value
             return math.nan if value is None else as_seconds(value)
         except ValueError:
             raise ValueError(

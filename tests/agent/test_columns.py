@@ -101,3 +101,11 @@ def test_a_model_that_names_a_category_follows_it_into_spare_features():
         )
         agent.fit(log.assign(reward=log.town.map(ord) - 100), context=["town", "shop"])
     assert agent.predict({"town": "h", "shop": "a"}).value["a"] == pytest.approx(4, abs=0.01)
+
+
+def test_an_agent_that_had_no_context_may_still_be_given_none():
+    agent = bb.Agent(bb.Uniform(), ABC)
+    agent.decide()
+    agent.add_column("visits")
+    agent.decide({"visits": 3}), agent.decide(), agent.decide_batch(2)
+    assert agent.log().visits.fillna(0).tolist() == [0, 3, 0, 0, 0]

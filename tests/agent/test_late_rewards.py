@@ -49,7 +49,7 @@ def test_purchases_queued_during_a_restart_count_by_their_time(form, closed_firs
         agent.fit(log.assign(taken=taken, reward=spent, reward_time=3))
     else:
         for id in range(8):
-            agent.observe(id, taken=taken[id], reward=spent[id], time=3)
+            agent.observe(id, taken=taken[id], reward=spent[id], time="1970-01-01T00:00:03Z")
     assert agent.observe(9, reward=5.0, time=10) == agent.observe(9, reward=5.0) == "late"
     pd.testing.assert_frame_equal(agent.log(), truth.log())
     pd.testing.assert_frame_equal(agent.predict(X), truth.predict(X))

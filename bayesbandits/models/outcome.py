@@ -26,6 +26,7 @@ PROBES = np.array(
     ]
 )
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+MOST_POWER = 100.0  # of e, up to which a log-normal mean is exact
 MOST_VALUES = 1024  # of a finite support that is summed over
 _CENSORED = dist.LeftCensoredDistribution | dist.RightCensoredDistribution
 _WRAPPERS = dist.MaskedDistribution | dist.Independent | dist.ExpandedDistribution | _CENSORED
@@ -176,14 +177,16 @@ class Outcome(NamedTuple):
         if (values := _finite_support(u)) is not None:
             chances = jnp.exp(u.log_prob(values[:, None, None])).ravel()
             return *_weighted(self._inverse(values.astype(float)), chances), True
+        if form.scale == "linear" and isinstance(u, dist.LogNormal):
+            mean, variance = _lognormal(u.loc, u.scale)
+            return self._inverse(mean), variance / form.slope**2, True
         if form.scale == "linear" and (mean := _known(u, "mean")) is not None:
             variance = jnp.nan if (known := _known(u, "variance")) is None else known
             # Learned degrees of freedom may stray below 1, where the centre stands in.
             center = u.loc if isinstance(u, dist.StudentT) else mean
             return self._inverse(center), variance / form.slope**2, jnp.isfinite(mean)
         if form.scale == "log" and isinstance(u, dist.Normal):
-            y = dist.LogNormal((u.loc - form.offset) / form.slope, u.scale / abs(form.slope))
-            return y.mean, y.variance, True
+            return *_lognormal((u.loc - form.offset) / form.slope, u.scale / form.slope), True
         if isinstance(u, dist.Normal):
             quantiles = u.loc + u.scale * NODES[:, None, None]
         else:
@@ -206,6 +209,13 @@ def _known(distribution: Any, moment: str) -> Any:
         return getattr(distribution, moment)
     except NotImplementedError:
         return None
+
+
+def _lognormal(loc: Array, scale: Array) -> tuple[Array, Array]:
+    """The mean and variance. Early draws of the scale would overflow, so a huge mean levels off."""
+    power = loc + scale**2 / 2
+    mean = jnp.exp(jnp.minimum(power, MOST_POWER) + jnp.log1p(jnp.maximum(power - MOST_POWER, 0)))
+    return mean, jnp.expm1(scale**2) * mean**2
 
 
 def _finite_support(distribution: Any) -> np.ndarray | None:

@@ -169,6 +169,16 @@ def test_learned_degrees_of_freedom_never_give_an_infinite_mean():
     assert target.mean(np.array([-3, 0.6]), np.array([0.5]), 0) == pytest.approx(ETA)
 
 
+@pytest.mark.parametrize(("family", "g"), [(dist.Normal, jnp.log), (dist.LogNormal, jnp.asarray)])
+def test_a_wild_log_normal_scale_leaves_means_finite_and_in_order(family, g):
+    def model(x, y=None):
+        numpyro.sample("y", family(eta(x), numpyro.sample("sd", dist.HalfNormal())), obs=g(y))
+
+    target = adapt(model, Space.numbered(1))
+    low, high = (target.mean(np.array([1, np.log(50)]), np.array([x]), 0) for x in (0.0, 1.0))
+    assert low < high < np.inf
+
+
 def clinics(dose, clinic, fasting, n_clinics, response=None):
     level = numpyro.sample("level", dist.Normal(0, 10).expand([n_clinics]))
     mu = numpyro.deterministic("mu", level[clinic] + numpyro.sample("b", dist.Normal()) * dose)

@@ -1,5 +1,3 @@
-from dataclasses import dataclass, replace
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -11,23 +9,9 @@ ENV = bb.envs.synthetic(2, 5)
 KNOWN_NOISE = bb.models.linear(prior_scale=1.0, noise_scale=1.0, intercept=False)
 
 
-@dataclass(frozen=True)
-class Distorted:
-    """The exact posterior, with its sds multiplied."""
-
-    scale: float
-
-    def init(self, target, key):
-        return bb.Laplace().init(target, key)
-
-    def refit(self, target, data, belief, key):
-        exact = bb.Laplace().refit(target, data, belief, key)
-        return replace(exact, factor=self.scale * exact.factor)
-
-
 POLICIES = {
     "exact": bb.LinTS(reward=KNOWN_NOISE),
-    "narrow": bb.LinTS(reward=KNOWN_NOISE, inference=Distorted(0.4), refit_every=1),
+    "narrow": bb.LinTS(reward=KNOWN_NOISE, inference=bb.Tempered(bb.Laplace(), 0.4), refit_every=1),
     "uniform": bb.Uniform(),
 }
 

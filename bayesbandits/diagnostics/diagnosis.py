@@ -141,7 +141,7 @@ def _diagnose_model(
     name: str, subject: Posterior | ActionPosteriors, reference: Any, seed: int, setting: Setting
 ) -> tuple[list[Check], ModelReport]:
     blocks = blocks_of(subject)
-    judge = Judge.of(blocks, reference, seed)
+    judge = Judge.of(blocks, reference, setting.least_bias, seed)
     verdicts = {action: judge(posterior) for action, posterior in blocks.items()}
     fit = check_fit(blocks, {action: v.truth for action, v in verdicts.items()}, setting, seed)
     action = max(verdicts, key=lambda action: _gravity(verdicts[action]))

@@ -30,23 +30,31 @@ class Judge:
         insist: Whether to run it on beliefs that pass the screen.
         capacity: The most rows of any block, so that all share one compilation.
         blocks: How many there are.
+        tolerance: An error of the mean response that never matters.
     """
 
     nuts: HMC | None
     insist: bool
     capacity: int
     blocks: int
+    tolerance: float
     seed: int
 
     @classmethod
-    def of(cls, blocks: Mapping[Any, Posterior], reference: bool | HMC | None, seed: int) -> Self:
+    def of(
+        cls,
+        blocks: Mapping[Any, Posterior],
+        reference: bool | HMC | None,
+        tolerance: float,
+        seed: int,
+    ) -> Self:
         """From the argument `reference` of `bb.diagnose`."""
         insist = reference not in (None, False)
         is_affordable = sum(map(evidence.work, blocks.values())) <= evidence.MOST_WORK
         nuts = reference if isinstance(reference, HMC) else NUTS
         may_run = insist or (reference is None and is_affordable)
         capacity = max(len(posterior.rows.y) for posterior in blocks.values())
-        return cls(nuts if may_run else None, insist, capacity, len(blocks), seed)
+        return cls(nuts if may_run else None, insist, capacity, len(blocks), tolerance, seed)
 
     def __call__(self, posterior: Posterior) -> Verdict:
         """Screen `posterior`, then ask NUTS if that is needed and allowed."""
@@ -55,7 +63,9 @@ class Judge:
         data = evidence.padded(posterior.rows, self.capacity, posterior.folded)
         has_one_mode = posterior.target.is_log_concave or has_closed_form(posterior.target)
         modes = None if has_one_mode else evidence.modes(posterior, data, self.seed)
-        case = Case(posterior, data, Quantities.of(posterior), modes, self.blocks, self.seed)
+        case = Case(
+            posterior, data, Quantities.of(posterior), modes, self.blocks, self.tolerance, self.seed
+        )
         if (verdict := screens.screen(case)).is_final:
             return verdict
         # A user's sampler may mix well and still be off centre.
@@ -85,6 +95,11 @@ def _by_reference(case: Case, screen: Verdict, modes: Modes, nuts: HMC) -> Verdi
         contrast = Contrast.of_predictions(Predictions.of(posterior), held, true, limits)
     finding = f"Against reference NUTS {contrast}.{_remarks(posterior, screen, contrast)}"
     numbers |= contrast.numbers | {"true_ess": mixing.ess}
+    if contrast.faults and case.tolerance and len(posterior.rows.y):
+        ends = [np.quantile(case.predicted(z), [0.05, 0.95], axis=1) for z in (held, true)]
+        if (moved := abs(ends[0] - ends[1]).mean(1).max()) <= case.tolerance:
+            finding += f" That moves 90% intervals by {moved:.2g} on average, which is small."
+            return Verdict("ok", finding, "", numbers, contrast, true)
     if contrast.faults:
         return Verdict("fail", finding, screens.advice_for(posterior), numbers, contrast, true)
     if not contrast.parameters:

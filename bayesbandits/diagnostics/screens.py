@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesbandits._backend import pick
 from bayesbandits.data.rows import Data
 from bayesbandits.diagnostics import evidence
 from bayesbandits.diagnostics.check import Status
@@ -18,6 +19,7 @@ from bayesbandits.diagnostics.contrast import (
     resampled,
 )
 from bayesbandits.diagnostics.evidence import Mixing, Predictions, Quantities
+from bayesbandits.diagnostics.pointwise import CHUNK, pointwise, spaced
 from bayesbandits.inference.beliefs.particles import Particles
 from bayesbandits.inference.importance import Limits, Weighted
 from bayesbandits.inference.methods.auto import Auto
@@ -69,6 +71,7 @@ class Case(NamedTuple):
     Attributes:
         modes: Those that a search found; None where there can be only one.
         blocks: How many posteriors are judged together, and so share the chance of a false alarm.
+        tolerance: An error of the mean response that never matters.
     """
 
     posterior: Posterior
@@ -76,6 +79,7 @@ class Case(NamedTuple):
     quantities: Quantities
     modes: Modes | None
     blocks: int
+    tolerance: float
     seed: int
 
     def limits(self, true_draws: float) -> Limits:
@@ -83,10 +87,18 @@ class Case(NamedTuple):
         comparisons = self.blocks * len(self.quantities.labels)
         return limits_for(self.posterior.belief, true_draws, comparisons)
 
+    def predicted(self, z: np.ndarray) -> np.ndarray:
+        """The mean response (m, S) at draws z, for a spread of its rows."""
+        rows = self.posterior.rows
+        some = pick(rows, spaced(len(rows.y), CHUNK))
+        return pointwise(self.posterior.target, z[spaced(len(z), 1000)], some).mean
+
 
 def screen(case: Case) -> Verdict:
     """Judge the belief where it stands, then look for mass elsewhere."""
     verdict = _where_it_stands(case)
+    if verdict.status != "ok" and not verdict.is_final and case.tolerance:
+        verdict = _unless_settled(case, verdict)
     if case.modes is None or case.modes.is_tangled or verdict.is_final:
         return verdict
     return _beside_modes(case, verdict, case.modes)
@@ -107,6 +119,25 @@ def _where_it_stands(case: Case) -> Verdict:
         numbers["diverging_share"] = diverging
     finding = f"It is {count:.0f} effective draws, which only NUTS can judge."
     return Verdict("not checked", finding, RUN_NUTS, numbers)
+
+
+def _unless_settled(case: Case, verdict: Verdict) -> Verdict:
+    """Pass a belief whose predictions are so sure that no modest error in them could matter.
+
+    An action that always complies has log odds of which only one end is known. No Gaussian fits
+    those, and all give a chance near 1. The checks of the fit then say whether that is right.
+    """
+    posterior = case.posterior
+    if not len(posterior.rows.y) or is_adrift(posterior):
+        return verdict
+    z = posterior.unconstrained(DRAWS, case.seed)
+    spread = case.predicted(z).std(1).mean()
+    if not (spread <= case.tolerance / 2 and evidence.width(posterior, case.data, z) >= 0.5):
+        return verdict
+    finding = f"Its predictions have sds of {spread:.2g} on average, so its errors cannot matter."
+    return Verdict(
+        "ok", finding, "", verdict.numbers, truth=z if verdict.truth is None else verdict.truth
+    )
 
 
 def _beside_modes(case: Case, verdict: Verdict, modes: Modes) -> Verdict:

@@ -159,6 +159,13 @@ def test_an_error_that_changes_no_decision_is_safe_to_decide_with():
     assert "about 0% of decisions" in report.verdict
 
 
+def test_a_skewed_posterior_of_a_chance_that_is_surely_near_1_is_no_fault():
+    policy = bb.CompTS(compliance=bb.models.logistic(), inference={"compliance": bb.Laplace()})
+    agent = two_actions(policy, lambda x, a, rng: SLOPES[a] * x[0] + rng.normal(), rounds=1000)
+    assert bb.diagnose(agent.posterior("compliance"), reference=False).faithful is False
+    assert bb.diagnose(agent, reference=False).ok
+
+
 def test_agents_with_nothing_to_check():
     for agent in (bb.Agent(bb.CompTS(), ACTIONS), play(bb.Uniform(), 5)):
         report = bb.diagnose(agent)

@@ -152,9 +152,11 @@ def test_a_missed_bend_spoils_decisions_only_if_actions_are_close(lead, is_safe)
 
 
 def test_an_error_that_changes_no_decision_is_safe_to_decide_with():
-    policy = bb.CompTS(compliance=bb.models.logistic(), inference={"compliance": bb.Laplace()})
+    policy = bb.LinTS(
+        reward=bb.models.linear(noise_scale=1.0), inference=bb.Tempered(bb.Laplace(), 0.7)
+    )
     agent = two_actions(policy, lambda x, a, rng: 8 * (a == "a") + rng.normal())
-    report = bb.diagnose(agent, reference=False)
+    report = bb.diagnose(agent)
     assert (report.faithful, report.safe_to_decide, report.safe_to_quote) == (False, True, False)
     assert "about 0% of decisions" in report.verdict
 

@@ -110,7 +110,7 @@ def test_chains_that_disagree_fail():
 
 
 def test_rejects_laplace_under_separation_and_accepts_hmc():
-    laplace = bb.fit(SLOPE_ONLY, *SEPARATED)
+    laplace = bb.fit(SLOPE_ONLY, *SEPARATED, bb.Laplace())
     mean, sd, _ = slope_by_quadrature(*SEPARATED)
     for reference in (None, False):
         report = bb.diagnose(laplace, reference=reference)

@@ -100,7 +100,7 @@ _climb = jax.jit(climb)
 
 
 def played(rng: Rng, shift: float = 0.0, only_clicks: bool = False) -> bb.Agent:
-    """1,000 rounds of plain models, a third overridden. Halfway, the rewards of "a" move by `shift`."""
+    """1,000 rounds, a third overridden. Halfway, the rewards of "a" move by `shift`."""
     policy = bb.CompTS(reward=LINEAR, compliance=LOGISTIC, inference={"compliance": bb.Laplace()})
     agent = bb.Agent(policy, ACTIONS, seed=int(rng.integers(1000)))
     for batch in range(20):

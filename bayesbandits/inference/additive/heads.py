@@ -13,6 +13,7 @@ MOST_SWEEPS = 60
 STRIDE = 2.0  # how far log odds near 0 may move in one sweep
 DAMPING = 0.8
 TOLERANCE = 0.1  # in posterior sds, and in the logs of variances
+FINEST = 1e-10  # the least noise for each row, beyond which rounding would spoil the solution
 NOISE_ROWS = 4.0  # what the pooled noise counts for in each action's own
 
 
@@ -121,10 +122,11 @@ def fit_amount(
     size = table.phi.shape[1]
     table, kept, variances = _narrowed(table, groups, last)
     gram = table.summary(table.weight, table.weight * table.y)
+    rows = np.diff(table.bounds) + (0 if table.folded is None else table.folded.weight)
     for _ in range(MOST_SWEEPS):
         summary = Summary(*((part.T / noise).T for part in gram))
         pooled, variances, drift = _solved(summary, groups, kept, variances)
-        fitted, noise = noise, _noise(gram, pooled, noise, groups.unit)
+        fitted, noise = noise, _noise(gram, rows, pooled, noise, groups.unit)
         if max(drift, np.abs(np.log(noise / fitted)).max()) < TOLERANCE:
             break
     return pooled.widened(kept, size), fitted
@@ -157,15 +159,21 @@ def _solved(
     return pooled, new, counts @ moves / (counts.sum() + 1e-300)
 
 
-def _noise(gram: Summary, pooled: Pooled, noise: np.ndarray, unit: float) -> np.ndarray:
-    """Each block's residual variance, drawn to that of all, which starts at the variance of y."""
+def _noise(
+    gram: Summary, rows: np.ndarray, pooled: Pooled, noise: np.ndarray, unit: float
+) -> np.ndarray:
+    """Each block's residual variance, drawn to that of all, which starts at the variance of y.
+
+    However much they weigh, a block's `rows` (K,) say only so much about its noise.
+    """
     weights, used = pooled.weights(), np.zeros(len(noise))
     fitted = np.einsum("ki,ki->k", weights, (gram.information @ weights[..., None])[..., 0])
     squares = np.maximum(gram.constant - 2 * np.sum(weights * gram.score, axis=1) + fitted, 0)
     for block in np.flatnonzero(gram.weight).tolist():
         used[block] = np.sum(pooled.covariance(block) * gram.information[block]) / noise[block]
-    spare = np.maximum(gram.weight - used, 0)
-    ratio = max(squares.sum() / (spare.sum() + 1e-9) / unit**2, 1e-8)
+    counted = np.minimum(gram.weight, rows)
+    squares, spare = squares * counted / (gram.weight + 1e-300), np.maximum(counted - used, 0)
+    ratio = max(squares.sum() / (spare.sum() + 1e-9) / unit**2, FINEST * max(gram.weight.sum(), 100))
     common = unit**2 * ratio ** (spare.sum() / (spare.sum() + NOISE_ROWS))
     # The mean of an inverse gamma, which allows for the heavier tails of an uncertain scale.
     return (squares + NOISE_ROWS * common) / (spare + NOISE_ROWS - 2)

@@ -173,7 +173,9 @@ def _noise(
         used[block] = np.sum(pooled.covariance(block) * gram.information[block]) / noise[block]
     counted = np.minimum(gram.weight, rows)
     squares, spare = squares * counted / (gram.weight + 1e-300), np.maximum(counted - used, 0)
-    ratio = max(squares.sum() / (spare.sum() + 1e-9) / unit**2, FINEST * max(gram.weight.sum(), 100))
+    ratio = max(
+        squares.sum() / (spare.sum() + 1e-9) / unit**2, FINEST * max(gram.weight.sum(), 100)
+    )
     common = unit**2 * ratio ** (spare.sum() / (spare.sum() + NOISE_ROWS))
     # The mean of an inverse gamma, which allows for the heavier tails of an uncertain scale.
     return (squares + NOISE_ROWS * common) / (spare + NOISE_ROWS - 2)

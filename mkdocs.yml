@@ -20,7 +20,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - index.md
-  - Run a bandit: [agent.md, service.md, policies.md, models.md]
+  - Run a bandit: [agent.md, service.md, policies.md, default-model.md, models.md]
   - Ask a log: [evaluation.md, audit.md, effects.md]
   - Trust it: [diagnostics.md, calibration.md, tracking.md, choosing-inference.md]
   - Experiment: [simulation.md, datasets.md, gallery.md, extending.md]

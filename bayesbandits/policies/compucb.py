@@ -168,9 +168,9 @@ class CompUCB(CompliancePolicy):
     `RewardPolicy` and `CompliancePolicy`.
 
     Args:
-        quantile: A fixed level. None rises as 1 − 1/√(t + 4) with the observed rounds t, since
-            at a fixed level some runs never recover from a bad start. "adaptive" raises it only
-            for actions that have had less than their share of the data.
+        quantile: A fixed level, at which some runs never recover from a bad start. "adaptive"
+            raises it for actions that have had less than their share of the data. None is that
+            for the default model; for any other it rises as 1 − 1/√(t + 4) with the rounds t.
     """
 
     quantile: float | Literal["adaptive"] | None = None

@@ -124,7 +124,8 @@ class RewardPolicy:
     """The arguments of every policy with a reward model.
 
     Args:
-        reward: A model of the reward. None: the policy's default.
+        reward: A model of the reward. None: `bb.models.auto()` for named actions under a policy
+            that models compliance, if no other method than EP is named; else `bb.models.linear()`.
         inference: One method for all models, or a dict by "reward" and "compliance". None: each
             model's default.
         half_life: The observed rounds after which a row weighs half. None never forgets.
@@ -207,7 +208,8 @@ class CompliancePolicy(RewardPolicy):
     """The further arguments of every policy that models compliance.
 
     Args:
-        compliance: A model of 0/1 compliance. None: the policy's default.
+        compliance: A model of 0/1 compliance. None: `bb.models.auto()` as for the reward, or else
+            `bb.models.logistic()`.
         override_value: The worth b of an overridden round. None learns it; 0 is the paper's.
         credit: "complied" learns the reward model from complied rounds only, which is right
             even if whatever causes overrides also moves rewards. "taken" credits every reward

@@ -88,13 +88,13 @@ class AdditiveLearner(Predictor):
             def site(mean: Array, variance: Array) -> sites.Site:
                 return sites.Site(*(weight * p for p in sites.matched(mean, variance, y != 0)))
 
-            pooled, mean, variance = pooled.update(phi, block, site)
+            pooled, mean, variance = pooled.update(phi, site)
             return pooled, changes.chance_ratios(sites.chance(mean, variance), 1.0 * (y != 0))
 
         def learn_amount(pooled: Pooled, phi: Array) -> tuple[Pooled, Array]:
             noise, amount = at_block(state.beliefs.noise, block), frame.standard(y)
             site = sites.Site(weight / noise, weight * amount / noise)
-            pooled, mean, variance = pooled.update(phi, block, lambda *_: site)
+            pooled, mean, variance = pooled.update(phi, lambda *_: site)
             return pooled, changes.amount_ratios((amount - mean) / jnp.sqrt(noise + variance))
 
         def learn(heads: Heads) -> tuple[Heads, Array]:
@@ -115,8 +115,12 @@ class AdditiveLearner(Predictor):
         heads = state.beliefs._replace(
             odds=state.beliefs.odds + changes.HAZARD / self.design.blocks
         )
-        heads, is_worn = jax.lax.cond(
-            weight > 0, learn, lambda heads: (heads, state.is_worn), heads
+        # Only one action's part passes through the branches, which would copy all that they take.
+        names = [name for name in ("chance", "amount") if getattr(heads, name) is not None]
+        parts = once(heads._replace(**{n: getattr(heads, n).of_block(block) for n in names}))
+        parts, is_worn = jax.lax.cond(weight > 0, learn, lambda same: (same, state.is_worn), parts)
+        heads = parts._replace(
+            **{n: getattr(heads, n).having(getattr(parts, n), block) for n in names}
         )
         return state._replace(beliefs=heads, is_worn=is_worn).counting(block, weight)
 

@@ -50,6 +50,13 @@ class Basis(NamedTuple):
         raw = xp.concat([plain, _kernel(u * self.metric, self.landmarks)], axis=-1)
         return xp.concat([plain, raw @ self.mixing], axis=-1)
 
+    def of_rows(self, x: np.ndarray) -> np.ndarray:
+        """φ (n, m) on the host, a cacheful of rows at a time."""
+        phi = np.empty((len(x), self.size))
+        for first in range(0, len(x), 512):
+            phi[first : first + 512] = self(x[first : first + 512])
+        return phi
+
     def standard(self, x: Any) -> Any:
         """u (..., d)."""
         xp = (x[..., :0] + self.low[:0]).__array_namespace__()  # JAX, if either is

@@ -6,6 +6,7 @@ Given β the actions are independent, so nothing grows faster than their number.
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -49,7 +50,11 @@ class Pooled(NamedTuple):
 
     def marginals(self, phi: Array) -> Marginal:
         """Of all K actions at one φ (m,)."""
-        loading = once((self.freedom.reshape(-1, phi.size) @ phi).reshape(self.offset.shape))
+        loading = jax.lax.cond(
+            self.shared[1:].any(),
+            lambda: (self.freedom.reshape(-1, phi.size) @ phi).reshape(self.offset.shape),
+            lambda: self.freedom[:, 0],  # only the level varies, as where nothing is overridden
+        )
         variance = jnp.maximum((loading * self.own) @ phi, 0.0)
         return Marginal(self.offset @ phi + loading @ self.center, variance, loading)
 
@@ -57,12 +62,22 @@ class Pooled(NamedTuple):
         """The mean weights (K, m)."""
         return self.offset + self.center @ self.freedom
 
-    def update(self, phi: Array, block: Any, site_of: Any) -> tuple["Pooled", Array, Array]:
-        """Learn the `Site` that `site_of(mean, variance)` gives one action's η at φ. Exact.
+    def of_block(self, block: Any) -> "Pooled":
+        """The shared part and one action's, without the leading axis."""
+        own, freedom, offset = at_block((self.own, self.freedom, self.offset), block)
+        return self._replace(own=own, freedom=freedom, offset=offset)
 
-        Also returns that mean and variance.
+    def having(self, part: "Pooled", block: Any) -> "Pooled":
+        """This posterior with a part from `of_block` put back."""
+        freedom, offset = with_block(self[4:], part[4:], block)
+        return part._replace(own=self.own, freedom=freedom, offset=offset)
+
+    def update(self, phi: Array, site_of: Any) -> tuple["Pooled", Array, Array]:
+        """In a part from `of_block`, learn the `Site` that `site_of(mean, variance)` gives η at φ.
+
+        It is exact. Also returns that mean and variance.
         """
-        own, freedom, offset = once(at_block((self.own, self.freedom, self.offset), block))
+        own, freedom, offset = self.own, self.freedom, self.offset
         loading = once(freedom @ phi)
         reach, white = own * loading, once(loading @ self.factor)
         private, common = jnp.maximum(reach @ phi, 0.0), white @ white
@@ -76,7 +91,6 @@ class Pooled(NamedTuple):
         growth = 1 + information * common
         pull = damping * (site.shift - site.precision * mean) / growth
         shrink = information / (growth + jnp.sqrt(growth))
-        freedom, offset = with_block((self.freedom, self.offset), (freedom, offset), block)
         center, factor = (
             self.center + pull * direction,
             self.factor - jnp.outer(shrink * direction, white),

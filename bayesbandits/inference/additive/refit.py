@@ -98,10 +98,10 @@ class Design:
     def refit(self, old: Fit, rows: Sample, folded: Summary | None, unit: Any = None) -> Fit:
         """The fit to `rows` and `folded`. With a `unit`, amounts are expected near 0 in those."""
         frame, columns, spread = self._frame(old, rows, folded is not None, unit)
-        phi, record, heads = frame.basis(rows.x), old.record.as_of(rows.order), old.heads
+        phi, record, heads = frame.basis.of_rows(rows.x), old.record.as_of(rows.order), old.heads
         guess = None
         if frame.has_chance:
-            before = old.frame.basis(rows.x) if old.frame.has_chance else 0 * phi
+            before = old.frame.basis.of_rows(rows.x) if old.frame.has_chance else 0 * phi
             table = self.tables(frame, record, rows, before, None)[0]
             guess = Guess(table.sites_under(heads.chance), table.means(heads.chance))
         for _ in range(PASSES):
@@ -153,7 +153,7 @@ class Design:
 
     def fold(self, fit: Fit, rows: Sample, folded: Summary | None) -> Summary:
         """Each block's summary with `rows` added: the chance's coordinates, then the amount's."""
-        phi, size = fit.frame.basis(rows.x), fit.frame.basis.size
+        phi, size = fit.frame.basis.of_rows(rows.x), fit.frame.basis.size
         chance, amount = self.tables(fit.frame, fit.record, rows, phi, folded)
         whole = amount.summary(amount.weight, amount.weight * amount.y)
         information = np.zeros((self.blocks, 2 * size, 2 * size))

@@ -145,7 +145,7 @@ def posterior(
     """One block's posterior. Rows from before a change are left out, and a drift is taken off."""
     frame, heads, record = fit
     rows = pick(rows, (rows.block == block) & (rows.order >= record.since[block]))
-    chance, amount = design.tables(frame, record, rows, frame.basis(rows.x), folded)
+    chance, amount = design.tables(frame, record, rows, frame.basis.of_rows(rows.x), folded)
     y = np.array(rows.y)
     parts: list[Any] = []
     if frame.has_chance:

@@ -32,7 +32,10 @@ def solved():
 
 
 def updated():
-    step = jax.jit(lambda p, phi, k, y: p.update(phi, k, lambda *_: Site(1.0, y))[0])
+    @jax.jit
+    def step(pooled, phi, k, y):
+        return pooled.having(pooled.of_block(k).update(phi, lambda *_: Site(1.0, y))[0], k)
+
     pooled = Pooled.prior(SHARED, OWN)
     with jax.enable_x64(True):
         for row in zip(PHI, BLOCK, Y, strict=True):

@@ -98,12 +98,9 @@ class Design:
     def refit(self, old: Fit, rows: Sample, folded: Summary | None, unit: Any = None) -> Fit:
         """The fit to `rows` and `folded`. With a `unit`, amounts are expected near 0 in those."""
         frame, columns, spread = self._frame(old, rows, folded is not None, unit)
-        phi, record, heads = frame.basis.of_rows(rows.x), old.record.as_of(rows.order), old.heads
-        guess = None
-        if frame.has_chance:
-            before = old.frame.basis.of_rows(rows.x) if old.frame.has_chance else 0 * phi
-            table = self.tables(frame, record, rows, before, None)[0]
-            guess = Guess(table.sites_under(heads.chance), table.means(heads.chance))
+        record, heads = old.record.as_of(rows.order), old.heads
+        guess = self._guess(old, frame, record, rows) if frame.has_chance else None
+        phi = frame.basis.of_rows(rows.x)
         for _ in range(PASSES):
             chance, amount = self.tables(frame, record, rows, phi, folded)
             tracks = []
@@ -166,6 +163,13 @@ class Design:
             weight = np.bincount(rows.block, chance.weight, self.blocks)
             weight += 0 if folded is None else folded.weight * fit.record.keeps_past
         return Summary(information, score, whole.constant, weight)
+
+    def _guess(self, old: Fit, frame: Frame, record: Record, rows: Sample) -> Guess:
+        """Where the old posterior would start expectation propagation."""
+        phi = old.frame.basis.of_rows(rows.x)
+        phi *= old.frame.has_chance
+        table = self.tables(frame, record, rows, phi, None)[0]
+        return Guess(table.sites_under(old.heads.chance), table.means(old.heads.chance))
 
     def _frame(
         self, old: Fit, rows: Sample, is_folded: bool, unit: Any

@@ -180,7 +180,9 @@ def test_agents_with_nothing_to_check():
 def test_an_overconfident_posterior_shows_in_the_action_probabilities():
     def distance(inference):
         agent = bb.Agent(
-            bb.CompTS(inference={"compliance": inference}, override_value=0), ACTIONS, seed=0
+            bb.CompTS(inference={"compliance": inference}, override_value=0).plain(),
+            ACTIONS,
+            seed=0,
         )
         rng = np.random.default_rng(0)
         for x in rng.normal(size=(200, 2)):  # only compliance tells the actions apart

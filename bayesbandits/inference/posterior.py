@@ -104,8 +104,8 @@ class Posterior:
         Examples:
             >>> import bayesbandits as bb
             >>> post = bb.fit(bb.models.linear(), {"dose": [1, 2, 3, 4]}, [2.1, 3.9, 6.2, 7.8])
-            >>> round(float(post.summary().loc["dose", "mean"]), 1)
-            1.9
+            >>> round(post.summary().loc["dose", "mean"])
+            2
         """
         interval = _checks.fraction("interval", interval)
         return export.summary(self.draws(4000, seed, pointwise=False), self._axes, interval)

@@ -178,6 +178,9 @@ class AdditiveLearner(Predictor):
     def summary_size(self, state: Learned) -> int:
         return 2 * state.target.basis.size
 
+    def average(self, state: Learned) -> tuple[Frame, Array]:
+        return state.target, jnp.stack([state.beliefs.chance.center, state.beliefs.amount.center])
+
     def noise_size(self, state: Learned) -> int:
         heads = 2 if self.design.kind is None else 1
         return heads * (state.target.basis.size + self.is_separate * self.design.blocks) + 1

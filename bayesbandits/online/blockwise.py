@@ -154,6 +154,11 @@ class Blockwise(Predictor):
     ) -> tuple[Learned, np.ndarray | None]:
         return growth.grown_blocks(old, new, rows)
 
+    def average(self, state: Learned) -> tuple[Target, Array]:
+        in_use = state.kept + state.fresh > 0
+        share = jnp.where(in_use.any(), in_use, 1.0)
+        return state.target, share / share.sum() @ jax.vmap(lambda b: b.center)(state.beliefs)
+
     def noise_size(self, state: Learned) -> int:
         if self.is_separate and predictive.has_marginals(state.target, state.beliefs):
             return 2 * self.blocks

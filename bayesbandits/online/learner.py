@@ -197,6 +197,10 @@ class Predictor(Learner):
     def bounds(self, state: Learned, x: Array, score: Any) -> Array:
         """The lower and upper quantiles (2, K) at ∓`score`; see `predictive.bounds`."""
 
+    @abc.abstractmethod
+    def average(self, state: Learned) -> tuple[Any, Array]:
+        """Something with a target's `response` and `is_joint`, and the z of the average block."""
+
     def changes(self, state: Learned) -> list[list[float]]:
         """On the host, each change noticed: decision, action or −1, outcome before, after."""
         return []

@@ -243,8 +243,10 @@ class CompliancePolicy(RewardPolicy):
             reward = ReplacementLearner.replacing(reward)
         core = replace(core, reward=reward, compliance=compliance, credit=self.credit)
         if self.override_value is None:
-            kind = WorthLearner if reward.is_flexible else OverrideLearner
-            return replace(core, override=kind.beside(reward, space))
+            if reward.is_flexible and space.n_actions:
+                return replace(core, override=WorthLearner.beside(reward, space))
+            updates = self.refit_every is None
+            return replace(core, override=OverrideLearner.beside(reward, space, updates))
         return replace(core, override_value=float(self.override_value))
 
     @property

@@ -25,7 +25,7 @@ from bayesbandits.models.scaling import moments
 from bayesbandits.online import growth
 from bayesbandits.online.blockwise import Blockwise
 from bayesbandits.online.events import Event, Offer, reward_if_overridden
-from bayesbandits.online.learner import Learned, RowLayout, State, is_folded, pooled
+from bayesbandits.online.learner import Learned, Predictor, RowLayout, State, is_folded, pooled
 from bayesbandits.policies.stand_ins import StandIns, stand_ins_for
 
 SLOPE_BUDGET = 1.0
@@ -81,11 +81,11 @@ class OverrideLearner(Blockwise):
     reward: Any
 
     @classmethod
-    def beside(cls, reward: Blockwise, space: Space) -> Self:
+    def beside(cls, reward: Predictor, space: Space, updates: bool) -> Self:
         """The learner of b for a policy with this reward learner."""
         inputs = Space(("predicted reward", *space.columns), space.n_actions)
         target = replace(LinearTarget.of(linear(), inputs), slope_budget=SLOPE_BUDGET)
-        plain = Blockwise.of(target, None, space, reward_if_overridden, reward.updates)
+        plain = Blockwise.of(target, None, space, reward_if_overridden, updates)
         learner = plain.as_kind(cls, needs=("reward",), reward=reward)
         if space.n_actions:
             return learner
@@ -103,10 +103,8 @@ class OverrideLearner(Blockwise):
 
     def anchored(self, state: Learned, reward: Learned) -> Learned:
         """`state` with m taken from `reward`, averaged over the blocks in use, and b = m."""
-        in_use = reward.kept + reward.fresh > 0
-        share = jnp.where(in_use.any(), in_use, 1.0)
-        z = share / share.sum() @ jax.vmap(lambda belief: belief.center)(reward.beliefs)
-        return state._replace(extra=Anchor(reward.target, z, jnp.zeros(()), jnp.ones(())))
+        anchor = Anchor(*self.reward.average(reward), jnp.zeros(()), jnp.ones(()))
+        return state._replace(extra=anchor)
 
     def value(self, state: State, offer: Offer, read: Any) -> Array:
         """b (K,), with r given by `read`.
@@ -165,6 +163,8 @@ class OverrideLearner(Blockwise):
         self, old: Learned, new: Learned, rows: growth.SomeRows
     ) -> tuple[Learned, np.ndarray | None]:
         learned, places = super().grown(old, new, rows)
+        if self.reward.is_flexible:  # it is refitted now, and so anchors this anew
+            return learned._replace(extra=new.extra), places
         target, kept = growth.grown_target(old.extra.target, new.extra.target, None)
         z = np.array(new.extra.z)
         if kept is not None:

@@ -51,9 +51,7 @@ class Anchor(NamedTuple):
         """At contexts x (..., d): m (..., K), and x followed by the mean reward in favour."""
         frame, phi = self.frame, self.frame.basis(x)
         xp = phi.__array_namespace__()
-        chance = xp.where(frame.has_chance, (1 + xp.tanh(phi @ self.chance.T / 2)) / 2, 1.0)
-        amount = xp.where(frame.has_amount, frame.origin + frame.unit * (phi @ self.amount.T), 1.0)
-        rewards = chance * xp.maximum(amount, frame.least)
+        rewards = frame.mean(phi @ self.chance.T, phi @ self.amount.T)
         typical = (rewards @ self.favour)[..., None]
         each = xp.concat([xp.maximum(typical - frame.scatter, frame.least), rewards], axis=-1)
         worth = xp.take(each, self.replacements + 1, axis=-1).mean(axis=-1)

@@ -6,6 +6,7 @@ import pytest
 from agent.saved import make
 
 import bayesbandits as bb
+from bayesbandits.agent.storage import container
 
 QUICK = ("named", "candidates", "windows", "uniform")
 FILES = [
@@ -43,3 +44,12 @@ def test_a_file_opens_with_its_decisions_and_beliefs(path):
         agent.observe(decision, taken=decision["action"], reward=1.0)
         assert agent.log().id.iloc[-1] == decision["id"]
     assert agent.decide(**expected["inputs"]).action in (agent.actions or range(3))
+
+
+def test_the_present_version_has_a_fixture():
+    assert list(make.FOLDER.glob(f"v{container.VERSION}-*.bb"))
+
+
+def test_an_old_file_loads_with_the_policy_written_as_it_was():
+    agent = bb.Agent.load(make.FOLDER / "v1-named.bb", policy=bb.CompTS(history=16))
+    assert agent.policy == bb.CompTS(history=16).plain()

@@ -120,6 +120,7 @@ def test_a_stock_out_is_noticed_within_100_rounds_and_so_is_the_restock(policy):
     start, stop = agent.changes.itertuples(index=False)
     assert (start.model, start.action, stop.action) == ("compliance", "c", "c")
     assert abs(start.round - 3000) < 10
+    assert "the compliance of c went from 1 to 0" in " ".join(bb.audit(agent).findings)
     assert (start.before, start.after, stop.after) == pytest.approx((1, 0, 1), abs=0.05)
 
 
@@ -173,3 +174,26 @@ def test_a_true_heavy_tail_is_learned_whole():
     found = agent.predict({"x": 0.0})
     assert found.value["b"] == pytest.approx(reward[actions == 1].mean(), abs=0.3)
     assert found.p_best["b"] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", [bb.CompTS, bb.CompUCB])
+def test_candidates_can_ask_for_a_curve(policy):
+    rng, doses = np.random.default_rng(12), np.linspace(0, 1, 7)[:, None]
+    agent = bb.Agent(policy(reward=bb.models.auto(smooth=True)), seed=0)
+    for _ in range(600):
+        decision = agent.decide(candidates=doses)
+        taken = 0 if rng.random() < 0.1 else decision.action
+        agent.observe(
+            decision, taken=taken, reward=rng.normal(-8 * (doses[taken, 0] - 0.5) ** 2, 0.2)
+        )
+    assert (agent.log().proposed[-100:] == 3).mean() > 0.8
+    assert agent.posterior().quantile([[0.5]], 0.5) == pytest.approx(0, abs=0.05)
+
+
+@pytest.mark.slow
+def test_candidates_value_a_silent_override_at_its_stand_ins():
+    env = bb.envs.complied_only(bb.envs.synthetic())
+    regret = bb.simulate(env, bb.CompUCB(), 20_000, 100).data["regret"].values[0]
+    worst = regret[np.argsort(regret[:, -1])[-10:]].mean(0)
+    assert worst[-1] < min(1000, 1.5 * worst[9_999])

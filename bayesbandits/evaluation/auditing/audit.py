@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesbandits import _checks
+from bayesbandits.agent.agent import Agent
 from bayesbandits.data.actions import BLOCKED, IS_UNKNOWN
 from bayesbandits.estimation.reading import Reading, times
 from bayesbandits.estimation.regression import design
@@ -95,6 +96,7 @@ def audit(
         still_open=sample.still_open,
         level=level,
         problems=tuple(problems),
+        changes=tuple(log.changes.itertuples()) if isinstance(log, Agent) else (),
         _tables=found,
         _replacements=tables.replacements(),
     )

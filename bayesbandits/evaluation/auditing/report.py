@@ -4,7 +4,7 @@ import os
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bayesbandits import _checks
 from bayesbandits.evaluation.auditing import page, wording
@@ -30,6 +30,7 @@ class Audit:
         still_open: How many recent decisions were left out because their rewards may yet come.
         level: The confidence level of every interval.
         problems: The reasons not to trust any of the costs.
+        changes: The rows of `agent.changes`, if an agent was audited.
     """
 
     total: "pandas.Series"
@@ -39,6 +40,7 @@ class Audit:
     still_open: int
     level: float
     problems: tuple[str, ...]
+    changes: tuple[Any, ...]
     _tables: dict[str, "pandas.DataFrame"]
     _replacements: "pandas.DataFrame"
 
@@ -70,11 +72,10 @@ class Audit:
 
     @property
     def findings(self) -> list[str]:
-        """For each reason, what lifting it is worth, and whether confounding could explain that."""
+        """What lifting each rule is worth, with any sign of confounding; then what has changed."""
         table = self._tables["reason"]
-        return [
-            wording.finding(*pair) for pair in zip(table.index, table.itertuples(), strict=True)
-        ]
+        reasons = map(wording.finding, table.index, table.itertuples())
+        return [*reasons, *map(wording.change, self.changes)]
 
     def summary(self, by: str = "reason") -> "pandas.DataFrame":
         """A row for each "reason", "action" proposed, "segment" or period of "time".

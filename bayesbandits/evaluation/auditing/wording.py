@@ -104,3 +104,12 @@ def finding(name: Any, row: Any) -> str:
     if row.basis == "extrapolated":
         parts.append("This is extrapolated. To measure it, waive the rule at random now and then.")
     return start + " ".join(parts)
+
+
+def change(row: Any) -> str:
+    """A row of `agent.changes` as a sentence."""
+    whose = "all actions" if row.action is None else label(row.action)
+    return (
+        f"Near decision {row.round:,}, the {row.model} of {whose} went from {row.before:.3g} to "
+        f"{row.after:.3g}."
+    )

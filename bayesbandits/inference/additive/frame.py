@@ -51,6 +51,23 @@ class Frame(NamedTuple):
         """Whether the outcome has a size."""
         return self.kind != BINARY
 
+    @property
+    def is_joint(self) -> bool:
+        """As for a target: `response` is that of one block."""
+        return False
+
+    def mean(self, chance: Any, amount: Any) -> Any:
+        """The mean outcome, from the η of each head."""
+        xp = chance.__array_namespace__()
+        size = xp.maximum(
+            xp.where(self.has_amount, self.origin + self.unit * amount, 1.0), self.least
+        )
+        return size * xp.where(self.has_chance, (1 + xp.tanh(chance / 2)) / 2, 1.0)
+
+    def response(self, weights: Any, x: Any, action: Any) -> tuple[Any, Any]:
+        """The mean outcome at x (d,) under the heads' weights (2, m), and a rough variance."""
+        return self.mean(*(weights @ self.basis(x))), self.scatter**2
+
     def standard(self, y: Any) -> Any:
         """Amounts, clipped, in units of η."""
         xp = y.__array_namespace__()

@@ -198,6 +198,9 @@ class LinearTarget(Target):
         if model.family != "poisson":  # whose level is the log of the mean count as it is
             level += stats.center[:-1] @ slope_means
         spread = stats.spread[:-1]
+        if model.intercept and data.summary is not None:
+            apart = self._folded_distance(data.summary, stats.center[:-1])
+            spread = jnp.where(stats.varies[:-1] | (apart <= 1e-7 * spread), spread, apart)
         load = jnp.sum(stats.squares[:-1] / spread**2) / jnp.maximum(stats.weight, 1e-300)
         shrink = jnp.sqrt(self.slope_budget / jnp.maximum(load, self.slope_budget))
         scales = size * self.family.slope_scale * shrink / spread
@@ -220,6 +223,17 @@ class LinearTarget(Target):
         moved = summary.through(slope, (recenter @ now.mean - was.mean) / was.scale)
         units = (was.noise / now.noise) ** 2
         return Summary(*(units * part for part in moved))._replace(weight=moved.weight)
+
+    def _folded_distance(self, summary: Summary, center: Array) -> Array:
+        """How far (d,) the folded rows lie from `center`, as a root mean square."""
+        information, scale = summary.information, self.scaling.scale
+        unit, level = scale[0] / scale[1:], jnp.maximum(information[0, 0], 1e-300)
+        mean, square = (
+            unit * information[0, 1:] / level,
+            unit**2 * jnp.diag(information)[1:] / level,
+        )
+        shift = (center - self.scaling.center) * (summary.weight > 0)
+        return jnp.sqrt(jnp.maximum(square - 2 * mean * shift + shift**2, 0))
 
     def _outcome_scales(self, stats: Moments, unit: Array | None) -> tuple[Any, Any, Any]:
         """One unit of η, the prior mean of the level, and the noise sd or a guess at it."""

@@ -128,7 +128,9 @@ class Blockwise(Predictor):
     def refit(
         self, state: Learned, data: Data, key: Array, *needed: Learned
     ) -> tuple[Learned, Summary | None]:
-        return self.refit_blocks(state, state.target.rescaled(pooled(data)), data, key)
+        folded = jax.tree.map(lambda part: part.sum(0), data.summary)
+        target = state.target.rescaled(replace(pooled(data), summary=folded))
+        return self.refit_blocks(state, target, data, key)
 
     def refit_blocks(
         self, state: Learned, target: Target, data: Data, key: Array

@@ -66,7 +66,7 @@ class ReplacementLearner(Blockwise):
         self, state: Learned, data: Data, key: Array, *needed: Learned
     ) -> tuple[Learned, Summary | None]:
         complied = replace(data, start=data.start[0], stop=data.stop[0], summary=None)
-        target = state.target.rescaled(complied)
+        target = state.target.rescaled(replace(complied, summary=pick(data.summary, 0)))
         folded = carried(data.summary, state.target, target)
         complied = replace(complied, summary=pick(folded, 0))
         first = jnp.maximum(data.start[1], data.stop[1] - LATEST * target.width)

@@ -102,7 +102,7 @@ def test_separation():
 def test_logistic_laplace(table):
     x, y = table[0] - [0, 50, 0], table[1] > 13
     mode, covariance = logistic_laplace(x, y, 2.0)
-    location, scale = moments(bb.fit(bb.models.logistic(2.0, intercept=False), x, y), np.eye(3))
+    location, scale = moments(bb.fit(bb.models.logistic(2.0, False), x, y, bb.Laplace()), np.eye(3))
     np.testing.assert_allclose(location, mode, atol=1e-4)
     np.testing.assert_allclose(scale, np.sqrt(np.diag(covariance)), rtol=2e-3)
 

@@ -27,7 +27,7 @@ def streamed(x, y, **policy):
 
 def test_two_hundred_zeros_do_not_drift():
     model, ones = bb.models.logistic(prior_scale=1, intercept=False), np.ones((200, 1))
-    mode, scale = moments(bb.fit(model, ones, np.zeros(200)), [[1.0]])
+    mode, scale = moments(bb.fit(model, ones, np.zeros(200), bb.Laplace()), [[1.0]])
     assert (mode[0], scale[0]) == pytest.approx((-3.91, 0.45), abs=0.005)
     online = moments(streamed(ones, np.zeros(200), reward=model).posterior("reward"), [[1.0]])
     assert online[0][0] == pytest.approx(mode[0], abs=0.15)
@@ -183,19 +183,20 @@ def test_persistent_chains_follow_a_narrowing_posterior():
     assert posterior.info["acceptance"] > 0.6
 
 
-def test_a_folded_model_still_follows_the_scale_of_its_columns():
-    """The year is constant until after the first fold."""
+@pytest.mark.parametrize("new_year", [2800, 1500])
+def test_a_folded_model_still_follows_the_scale_of_its_columns(new_year):
+    """The year is constant until after the first fold, and at 1,500 in the last rows too."""
     rng = np.random.default_rng(8)
-    x = np.column_stack([rng.normal(size=3000), np.where(np.arange(3000) < 2800, 2026, 2027)])
+    x = np.column_stack([rng.normal(size=3000), np.where(np.arange(3000) < new_year, 2026, 2027)])
     y = x[:, 0] + x[:, 1] - 2026 + rng.normal(0, 0.3, 3000)
     folded = streamed(x, y, history=1000)
     folded.refit()
     assert folded.posterior("reward").folded.weight > 1000
     found, whole = (
-        moments(folded.posterior("reward"), x[2799:2801]),
+        moments(folded.posterior("reward"), x[new_year - 1 : new_year + 1]),
         bb.fit(bb.models.linear(), x, y),
     )
-    np.testing.assert_allclose(found, moments(whole, x[2799:2801]), atol=0.005)
+    np.testing.assert_allclose(found, moments(whole, x[new_year - 1 : new_year + 1]), atol=0.005)
 
 
 def test_both_shells_refit_at_the_same_rounds():

@@ -97,7 +97,7 @@ class Design:
 
     def refit(self, old: Fit, rows: Sample, folded: Summary | None, unit: Any = None) -> Fit:
         """The fit to `rows` and `folded`. With a `unit`, amounts are expected near 0 in those."""
-        frame, columns, spread = self._frame(old, rows, folded is not None, unit)
+        frame, columns, spread = self._frame(old, rows, folded, unit)
         record, heads = old.record.as_of(rows.order), old.heads
         guess = self._guess(old, frame, record, rows) if frame.has_chance else None
         phi = frame.basis.of_rows(rows.x)
@@ -172,12 +172,13 @@ class Design:
         return Guess(table.sites_under(old.heads.chance), table.means(old.heads.chance))
 
     def _frame(
-        self, old: Fit, rows: Sample, is_folded: bool, unit: Any
+        self, old: Fit, rows: Sample, folded: Summary | None, unit: Any
     ) -> tuple[Frame, np.ndarray, float]:
         """The frame, each column's unit variance (d,), and the spread of amounts in its units.
 
         A summary is tied to its coordinates, so once there is one the priors move in their place.
         """
+        is_folded = folded is not None
         kind = kind_of(rows.y, rows.weight) if self.kind is None else self.kind
         if is_folded and kind != old.frame.kind:
             kind = GENERAL if old.frame.kind == GENERAL else HURDLE
@@ -189,8 +190,12 @@ class Design:
         u = basis.standard(rows.x)
         load = rows.weight @ u**2 / rows.weight.sum()
         columns = ((np.ptp(u, axis=0) > 0) | is_folded) / max(load.sum(), 1.0)
-        if is_folded:
-            columns *= (old.frame.basis.spread / basis.spread) ** 2
+        if folded is not None:
+            spread = basis.spread / old.frame.basis.spread
+            apart = _distance(folded, old.frame, old.frame.basis.standard(basis.center))
+            columns /= (
+                np.where((np.ptp(u, axis=0) > 0) | (apart <= 1e-7 * spread), spread, apart) ** 2
+            )
             basis = old.frame.basis._replace(low=basis.low, high=basis.high)
             frame = frame._replace(origin=old.frame.origin, unit=old.frame.unit)
         else:
@@ -215,6 +220,15 @@ class Design:
     def _prior(self, groups: Groups) -> Pooled:
         shared, own = groups.expected()
         return Pooled.prior(shared, np.outer(groups.deviates, own))
+
+
+def _distance(folded: Summary, frame: Frame, center: np.ndarray) -> np.ndarray:
+    """How far (d,) the folded rows' u lie from `center`, as a root mean square."""
+    first = 0 if frame.has_chance else frame.basis.size
+    span = slice(first, first + 1 + len(center))
+    moments = folded.information[:, span, span].sum(0)
+    moments /= moments[0, 0] + 1e-300
+    return np.sqrt(np.maximum(np.diag(moments)[1:] - 2 * moments[0, 1:] * center + center**2, 0))
 
 
 def _part(whole: Summary, span: slice) -> Summary:

@@ -161,6 +161,7 @@ def test_an_error_that_changes_no_decision_is_safe_to_decide_with():
     assert "about 0% of decisions" in report.verdict
 
 
+@pytest.mark.slow
 def test_a_skewed_posterior_of_a_chance_that_is_surely_near_1_is_no_fault():
     policy = bb.CompTS(compliance=bb.models.logistic(), inference={"compliance": bb.Laplace()})
     agent = two_actions(policy, lambda x, a, rng: SLOPES[a] * x[0] + rng.normal(), rounds=1000)

@@ -102,7 +102,8 @@ def cases():
     for i, (model, method) in enumerate(PAIRS):
         for j, policy in enumerate(POLICIES):
             named = model == "joint" or (i // 2 + j) % 2 == 0
-            marks = () if (i + j) % 2 == 0 else pytest.mark.slow
+            is_quick = (i + j) % 2 == 0 and (method != "hmc" or model in ("logistic", "joint"))
+            marks = () if is_quick else pytest.mark.slow
             yield pytest.param(model, method, policy, named, marks=marks)
     for model, method, policy, named in [
         ("own", "auto", "ts", True),

@@ -16,7 +16,7 @@ import numpy as np
 
 from bayesbandits import _checks
 from bayesbandits._backend import inline, to_numpy
-from bayesbandits.agent.runtime import packed
+from bayesbandits.agent.runtime import steps
 from bayesbandits.agent.runtime.noise import quasi_random
 from bayesbandits.agent.runtime.progress import Progress
 from bayesbandits.agent.runtime.tape import event_size
@@ -58,7 +58,7 @@ class Engine:
         self._noise_size = self.core.noise_size(self._shapes)
         self._calls: dict[int, _Call] = {}
         self._strict = {n: m.target for n, m in self.core.models.items() if m.target.checks_rows}
-        self.progress = Progress(packed.Layout.of(self.core), self.seed)
+        self.progress = Progress(steps.Layout.of(self.core), self.seed)
 
     def reseed(self, seed: int) -> None:
         """Draw decisions from the stream of this seed."""
@@ -92,7 +92,7 @@ class Engine:
 
         def choose(offers: Offer) -> Any:
             noise = self.rng.standard_normal((len(offers.x), self._noise_size))
-            return self._call(packed.choose_each, offers, noise)
+            return self._call(steps.choose_each, offers, noise)
 
         actions = self._in_batches(choose, self._offer(x, allowed))
         if actions.min() < 0:
@@ -104,7 +104,7 @@ class Engine:
         """The scores (K,) of one draw, to rank by; −∞ where not allowed. Ties are left as is."""
         noise = self.rng.standard_normal(self._noise_size - 1)
         count = self.space.n_actions or len(x)
-        scores = self._call(packed.scores, self._offer(x, allowed), noise)[:count]
+        scores = self._call(steps.scores, self._offer(x, allowed), noise)[:count]
         if scores.max() == -np.inf:
             raise no_score()
         # An allowed action without a finite score still ranks before those that are not allowed.
@@ -120,7 +120,7 @@ class Engine:
 
         def share(offers: Offer) -> Any:  # fresh noise, so that its errors average out over a batch
             noise = quasi_random(rng, affordable(draws, count) if size else 1, size)
-            return self._call(packed.shares, offers, noise)
+            return self._call(steps.shares, offers, noise)
 
         shares = self._in_batches(share, self._offer(x, allowed))[:, :count]
         if not shares.any(axis=1).all():
@@ -138,7 +138,7 @@ class Engine:
         offers, is_one = self._offer(x, allowed), x.ndim == (1 if self.space.n_actions else 2)
         count = self.space.n_actions or x.shape[-2]
         parts = self._in_batches(
-            lambda offers: self._call(packed.outlooks, offers, noise),
+            lambda offers: self._call(steps.outlooks, offers, noise),
             Offer(offers.x[None], offers.allowed[None]) if is_one else offers,
             len(noise),
         )
@@ -259,7 +259,7 @@ class _Call:
     ) -> None:
         layout = progress.layout
         sizes = [layout.size, event_size(shape[-1]), math.prod(shape), padded, noise]
-        self.step = packed.Round(layout, shape, padded, noise).decider()
+        self.step = steps.Round(layout, shape, padded, noise).decider()
         self.packed = np.zeros(sum(sizes))
         self.small, self.event, x, allowed, self.noise = np.split(
             self.packed, np.cumsum(sizes)[:-1]

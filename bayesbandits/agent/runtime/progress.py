@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from bayesbandits._backend import inline, inline_cpu, pick, seed_words, to_numpy
-from bayesbandits.agent.runtime import packed
+from bayesbandits.agent.runtime import steps
 from bayesbandits.agent.runtime.tape import ROOM, Tape, event_size, unpack_event
 from bayesbandits.online.events import Event
 from bayesbandits.online.learner import State
@@ -41,7 +41,7 @@ class Progress:
         committed: The number of events told.
     """
 
-    def __init__(self, layout: packed.Layout, seed: int) -> None:
+    def __init__(self, layout: steps.Layout, seed: int) -> None:
         self.layout, self.core = layout, layout.core
         memory = Memory(self.core.learners, self.core.schedule, seed_words(seed, 1)[None])
         no_events = np.zeros((0, event_size(len(self.core.space.columns))))
@@ -172,7 +172,7 @@ class Progress:
     def _absorb(self, first: int, stop: int) -> None:
         events = np.zeros((LONGEST_GAP, self._tape.rows.shape[1]))
         events[: stop - first] = self._tape.between(first, stop)
-        absorb, (small, large) = packed.absorb.of(self.layout), self._held[0]
+        absorb, (small, large) = steps.absorb.of(self.layout), self._held[0]
         arguments = np.asarray(small), events, stop - first
         if not self._is_rehearsed:
             self.rehearse(absorb, *arguments)

@@ -147,7 +147,10 @@ def test_a_score_that_is_not_finite_picks_nothing():
     assert agent.stats["decisions"] == 20
 
 
-@pytest.mark.parametrize(("width", "named"), [(1, True), (3, True), (3, False)])
+@pytest.mark.parametrize(
+    ("width", "named"),
+    [(3, True), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(1, True), (3, False)])],
+)
 def test_the_override_posterior_agrees_with_predict(width, named):
     rng = np.random.default_rng(3)
     agent = bb.Agent(bb.CompTS(**PLAIN), ["a"] if named else None, seed=0)

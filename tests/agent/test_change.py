@@ -141,7 +141,7 @@ def pooled(x, y=None, *, action, n_actions):
 def test_a_joint_model_keeps_its_folded_rows_when_an_action_is_added():
     policy = bb.LinTS(reward=pooled, inference=bb.Laplace(), history=16)
     log = towns(200, "a", 0).drop(columns="town")
-    agent, whole = bb.Agent(policy, ["a"]).fit(log), bb.Agent(policy, ["a", "b"]).fit(log)
+    agent, whole = (bb.Agent(policy, a).fit(log, context=["age"]) for a in (["a"], ["a", "b"]))
     agent.add_action("b")
     assert_same_beliefs(agent, whole, context=[1.0])
     assert agent.weights().index.tolist() == ["effect[a]", "effect[b]", "slope"]

@@ -146,12 +146,13 @@ def test_candidate_counts_share_compilations(compilations):
 
 @pytest.mark.slow
 def test_100_000_updates_compile_nothing_new_and_keep_only_their_rows(compilations):
-    agent = bb.Agent(bb.CompTS(), ABC, seed=0, max_log=100, max_pending=100, max_ids=1000)
+    agent = bb.Agent(bb.CompTS().plain(), ABC, seed=0, max_log=100, max_pending=100, max_ids=1000)
     play(agent, range(1000))
     compilations.clear()
     play(agent, range(1000, 100_000))
     assert not compilations
-    kept = sum(history.count[0] for history in agent._state.engine.memory.histories.values())
+    histories = agent._state.engine.progress.filed.memory.histories
+    kept = sum(history.count[0] for history in histories.values())
     assert sum(len(data) for _, data in frozen(agent)[1].values()) < kept * 6 * 8 + 100_000
 
 

@@ -181,7 +181,8 @@ class Outcome(NamedTuple):
             mean, variance = _lognormal(u.loc, u.scale)
             return self._inverse(mean), variance / form.slope**2, True
         if form.scale == "linear" and (mean := _known(u, "mean")) is not None:
-            variance = jnp.nan if (known := _known(u, "variance")) is None else known
+            known = _known(u, "variance")
+            variance = jnp.asarray(jnp.nan if known is None else known)
             # Learned degrees of freedom may stray below 1, where the centre stands in.
             center = u.loc if isinstance(u, dist.StudentT) else mean
             return self._inverse(center), variance / form.slope**2, jnp.isfinite(mean)

@@ -103,8 +103,8 @@ class OverrideLearner(Blockwise):
 
     def anchored(self, state: Learned, reward: Learned) -> Learned:
         """`state` with m taken from `reward`, averaged over the blocks in use, and b = m."""
-        anchor = Anchor(*self.reward.average(reward), jnp.zeros(()), jnp.ones(()))
-        return state._replace(extra=anchor)
+        target, z = self.reward.average(reward)
+        return state._replace(extra=Anchor(target, z, jnp.zeros(()), jnp.ones(())))
 
     def value(self, state: State, offer: Offer, read: Any) -> Array:
         """b (K,), with r given by `read`.

@@ -26,6 +26,7 @@ from bayesbandits.models.target import Target
 from bayesbandits.online.events import Event, Lesson
 from bayesbandits.online.growth import SomeRows
 from bayesbandits.online.learner import Learned, Predictor, RowLayout, is_costly
+from bayesbandits.online.on_host import OnHost
 
 NEGLIGIBLE = 1e-4  # the share of all weight below which older rows are let go
 
@@ -42,14 +43,13 @@ class Ordered:
 
 
 @dataclass(frozen=True)
-class AdditiveLearner(Predictor):
+class AdditiveLearner(OnHost, Predictor):
     """Its state holds a `Fit`, as `target`, `beliefs` and `extra`.
 
     Attributes:
         target: A plain model that takes the same outcomes.
     """
 
-    on_host: ClassVar[bool] = True
     is_flexible: ClassVar[bool] = True
 
     design: Design
@@ -132,6 +132,9 @@ class AdditiveLearner(Predictor):
             return state._replace(beliefs=self.design.start().heads), data.summary
         frame, heads, record = self.fitted(fit_of(state), rows, folded)
         return state._replace(target=frame, beliefs=heads, extra=record), emptied(data, folded)
+
+    def afresh(self, state: Learned) -> Learned:
+        return state._replace(beliefs=None)
 
     def fitted(self, old: Fit, rows: Sample, folded: Summary | None, unit: Any = None) -> Fit:
         """The new fit, starting from the old one unless that has lost its heads."""

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import at_block, over_runs, pick, with_block
+from bayesbandits._backend import as_key, at_block, compiled, over_runs, pick, select, with_block
 from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.target import Target
@@ -73,6 +73,22 @@ class State[Own](NamedTuple):
         return self._replace(learned=self.learned | learned)
 
 
+class Refit(NamedTuple):
+    """What a refit is told of each run.
+
+    Attributes:
+        words: The seed words (runs, 2).
+        kept: The weight (runs, blocks) of the rows.
+        now: The round (runs,).
+        is_due: Which (runs,) are to be refitted; the others stay as they are.
+    """
+
+    words: Any
+    kept: Any
+    now: Any
+    is_due: Any
+
+
 class RowLayout(NamedTuple):
     """How a learner's history holds its rows.
 
@@ -109,9 +125,6 @@ class Learner(abc.ABC):
         needs: The other learners whose state a refit reads.
     """
 
-    # Whether `refit` and `fold` take one run's NumPy arrays, and are not compiled.
-    on_host: ClassVar[bool] = False
-
     lesson: Lesson
     layout: RowLayout
     needs: tuple[str, ...]
@@ -136,6 +149,33 @@ class Learner(abc.ABC):
     def fold(self, state: Learned, data: Data) -> Summary | None:
         """Each group's summary with the rows of `data` added; None to let old rows go."""
         return None
+
+    def refit_runs(
+        self, state: Learned, data: Data, needed: tuple[Learned, ...], refit: Refit
+    ) -> tuple[Learned, Summary | None]:
+        """`refit` along a leading axis over runs. It is done with `data` when it returns."""
+        # A run without rows stays as it began, whichever runs it is computed beside.
+        is_due = refit.is_due & (refit.kept + np.asarray(state.kept)).any(axis=1)
+        if not is_due.any():
+            return state, data.summary
+        refit = refit._replace(is_due=is_due)
+        return jax.block_until_ready(_refit_runs(self, state, data, needed, refit))
+
+    def fold_runs(self, state: Learned, data: Data) -> Summary | None:
+        """`fold` along a leading axis over runs."""
+        return _fold_runs(self, state, data)
+
+    def can_fold(self, kept: Any, folded: Any) -> Any:
+        """Whether (runs,) rows can be folded without a refit, from the weight fitted and folded.
+
+        Rows are expanded about a posterior that has seen enough; a linear model needs only to
+        have been scaled.
+        """
+        return np.bool_(self.is_linear) & (folded > 0)
+
+    def afresh(self, state: Learned) -> Learned:
+        """`state` for a refit whose result must not depend on the beliefs that it starts from."""
+        return state
 
     def summary_size(self, state: Learned) -> int:
         """The number of coordinates that `grown` gives places among."""
@@ -251,3 +291,21 @@ def map_leading[T](function: Callable[[Any, Data], T], tree: Any, data: Data) ->
     if len(data.start) == 1:
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], one(*pick(parts, 0)))
     return over_runs(one, *parts)
+
+
+@compiled()
+def _refit_runs(
+    learner: Learner, state: Learned, data: Data, needed: tuple[Learned, ...], refit: Refit
+) -> tuple[Learned, Summary | None]:
+    def one(run: tuple[Any, ...], data: Data) -> tuple[Learned, Summary | None]:
+        old, needed, (words, kept, now, is_due) = run
+        key = jax.random.fold_in(as_key(words), now.astype(jnp.uint32))
+        new = learner.refit(old.refitted(kept, now), data, key, *needed)
+        return select(is_due, new, (old, data.summary))
+
+    return map_leading(one, (state, needed, refit), data)
+
+
+@compiled()
+def _fold_runs(learner: Learner, state: Learned, data: Data) -> Summary | None:
+    return map_leading(learner.fold, state, data)

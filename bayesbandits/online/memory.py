@@ -9,15 +9,14 @@ from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bayesbandits._backend import as_key, compiled, on_cpu, one_blas_thread, pick, select, to_numpy
-from bayesbandits.data.rows import Data, Rows, Summary
+from bayesbandits._backend import on_cpu, to_numpy
+from bayesbandits.data.rows import Rows
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.online.device_history import DeviceHistory
 from bayesbandits.online.history import History
-from bayesbandits.online.learner import Learned, Learner, State, map_leading, of_run
+from bayesbandits.online.learner import Learner, Refit, State, of_run
 from bayesbandits.online.schedule import Schedule
 
 PIECE = 512  # `add` always has room for this many rows
@@ -99,25 +98,17 @@ class Memory:
             learner, summary, now = self.learners[name], None, np.array(state.rounds)
             count = full * (history.count - self.limits[name] // 2)
             if self.schedule.summarises(learner.layout.width):
-                # Rows are expanded about a posterior that has seen enough; a linear model needs
-                # only to have been scaled.
                 folded = 0 if history.summary is None else history.summary.weight.sum(-1)
                 kept = np.asarray(state.learned[name].kept).sum(-1)
-                is_ready = (folded > 0) & (learner.is_linear | learner.on_host & (kept > folded))
-                state = self._refit(state, {name: full & ~is_ready})
+                state = self._refit(state, {name: full & ~learner.can_fold(kept, folded)})
                 data = history.data(now, count)[0]
-                fold = _fold_on_host if learner.on_host else _fold_runs
-                summary = to_numpy(fold(learner, state.learned[name], data))
+                summary = to_numpy(learner.fold_runs(state.learned[name], data))
             history.drop(count, summary, now)
         return state
 
     def refit(self, state: State, names: Collection[str]) -> State:
-        """Refit the named learners and those that need them.
-
-        A learner on the host gets no beliefs to start from, so the same rows give the same result.
-        """
-        afresh = (name for name in names if self.learners[name].on_host)
-        state = state.having(**{n: state.learned[n]._replace(beliefs=None) for n in afresh})
+        """Refit the named learners afresh, and those that need them."""
+        state = state.having(**{n: self.learners[n].afresh(state.learned[n]) for n in names})
         return self._refit(state, dict.fromkeys(names, True))
 
     def posterior(self, state: State, name: str, run: int = 0, block: int = 0) -> Posterior:
@@ -138,58 +129,9 @@ class Memory:
             history, old = self.histories[name], state.learned[name]
             data, kept = history.data(now, due * history.count)
             kept = kept.reshape(*old.kept.shape, -1).sum(axis=-1)
-            # A run without rows stays as it began, whichever runs it is computed beside.
-            due &= (kept + np.asarray(old.kept)).any(axis=1) | learner.on_host
-            if due.any():
-                needed = tuple(state.learned[other] for other in learner.needs)
-                refit = _refit_on_host if learner.on_host else _refit_runs
-                result = refit(learner, old, data, needed, (self.words, kept, now, due))
-                new, summary = jax.block_until_ready(result)  # before the history changes under it
+            needed = tuple(state.learned[other] for other in learner.needs)
+            new, summary = learner.refit_runs(old, data, needed, Refit(self.words, kept, now, due))
+            if new is not old:
                 history.summary, history.folded_at = to_numpy(summary), now
                 state = state.having(**{name: new})
         return state
-
-
-@compiled()
-def _refit_runs(
-    learner: Learner, state: Learned, data: Data, needed: Any, runs: tuple[Any, ...]
-) -> tuple[Learned, Summary | None]:
-    """`learner.refit` for each run, compiled apart from the rounds.
-
-    `runs` holds each one's seed words, the weight of its blocks, its round, and whether it is due.
-    """
-
-    def refit(run: tuple[Any, ...], data: Data) -> tuple[Learned, Summary | None]:
-        old, needed, (words, kept, now, is_due) = run
-        key = jax.random.fold_in(as_key(words), now.astype(jnp.uint32))
-        new = learner.refit(old.refitted(kept, now), data, key, *needed)
-        return select(is_due, new, (old, data.summary))
-
-    return map_leading(refit, (state, needed, runs), data)
-
-
-def _refit_on_host(
-    learner: Learner, state: Learned, data: Data, needed: Any, runs: tuple[Any, ...]
-) -> tuple[Learned, Summary | None]:
-    (state, data, needed), results = to_numpy((state, data, needed)), []
-    with one_blas_thread():
-        for run, (words, kept, now, is_due) in enumerate(zip(*runs, strict=True)):
-            old, own = pick(state, run), of_run(data, run)
-            new = is_due and learner.refit(old.refitted(kept, now), own, words, *pick(needed, run))
-            results.append(new or (old, own.summary))
-    return _stacked(results)
-
-
-def _fold_on_host(learner: Learner, state: Learned, data: Data) -> Summary | None:
-    state, data = to_numpy((state, data))
-    runs = range(len(data.start))
-    return _stacked([learner.fold(pick(state, run), of_run(data, run)) for run in runs])
-
-
-def _stacked[T](parts: list[T]) -> T:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *parts)
-
-
-@compiled()
-def _fold_runs(learner: Learner, state: Learned, data: Data) -> Summary | None:
-    return map_leading(learner.fold, state, data)

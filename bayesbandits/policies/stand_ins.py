@@ -11,7 +11,8 @@ from bayesbandits._backend import embedded
 from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.online.events import Event, Offer
 from bayesbandits.online.growth import SomeRows
-from bayesbandits.online.learner import Learned, Learner, Predictor, RowLayout, group_of
+from bayesbandits.online.learner import Learned, Predictor, RowLayout, group_of
+from bayesbandits.online.on_host import OnHost
 
 LATEST = 256  # overrides of an action that say what replaces it
 PLACES = 16  # equally likely stand-ins that represent those
@@ -36,10 +37,8 @@ def _features_taken(event: Event) -> Rows:
 
 
 @dataclass(frozen=True)
-class StandIns(Learner):
+class StandIns(OnHost):
     """Keeps, as `extra`, each named action's typical stand-ins (K, PLACES); −1 for unnamed ones."""
-
-    on_host = True
 
     def init(self, key: Array) -> Learned:
         blocks = self.layout.groups

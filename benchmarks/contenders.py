@@ -9,11 +9,23 @@ import numpy as np
 Decide = Callable[[np.ndarray], tuple[int, Callable[[int, float], Any]]]
 
 
-def bayesbandits_live(seed: int) -> Decide:
-    """CompTS with all defaults: three models, with learned noise, scales and override value."""
+def peers_models() -> Any:
+    """CompTS as `bayesianbandits_live` runs it: two models, given the true priors and noise."""
     import bayesbandits as bb
 
-    agent = bb.Agent(bb.CompTS(), seed=seed)
+    return bb.CompTS(
+        reward=bb.models.linear(1.0, 0.5, intercept=False),
+        compliance=bb.models.logistic(1.0, intercept=False),
+        override_value=0,
+        credit="taken",
+    )
+
+
+def bayesbandits_live(seed: int, policy: Any = None) -> Decide:
+    """By default CompTS as it comes, which also learns noise, scales and the override value."""
+    import bayesbandits as bb
+
+    agent = bb.Agent(policy or bb.CompTS(), seed=seed)
 
     def decide(x: np.ndarray) -> Any:
         decision = agent.decide(candidates=x)
@@ -69,6 +81,7 @@ def vowpal_wabbit_live(seed: int) -> Decide:
 
 LIVE = {
     "bayesbandits": bayesbandits_live,
+    "bayesbandits, the peer's models": lambda seed: bayesbandits_live(seed, peers_models()),
     "bayesianbandits": bayesianbandits_live,
     "Vowpal Wabbit": vowpal_wabbit_live,
 }

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from contenders import BATCH, LIVE
+from contenders import BATCH, LIVE, peers_models
 from numpyro.infer import MCMC, NUTS
 from resumable import markdown
 
@@ -82,23 +82,18 @@ def live() -> str:
                 name,
                 f"{1e6 * mean_round(name):.0f}",
                 f"{1e6 * np.median(seconds):.0f}",
-                f"{mean_round(name) / mean_round('bayesbandits'):.1f}×",
+                f"{mean_round('bayesianbandits') / mean_round(name):.1f}×",
                 f"{regret.mean():.0f} ± {regret.std(ddof=1) / LIVE_RUNS**0.5:.0f}",
             ]
         )
-    return markdown(["Library", "Mean µs", "Median µs", "Mean over ours", "Regret"], rows)
+    return markdown(["Library", "Mean µs", "Median µs", "Speed, by the mean", "Regret"], rows)
 
 
 def simulate() -> str:
     """100 runs of 20,000 rounds against the bayesianbandits loop: medians of turns taken."""
     rows = []
-    true_priors = bb.CompTS(
-        reward=bb.models.linear(1.0, 0.5, intercept=False),
-        compliance=bb.models.logistic(1.0, intercept=False),
-        override_value=0,
-        credit="taken",
-    )
-    for name, policy in {"Default CompTS": bb.CompTS(), "The peer's models": true_priors}.items():
+    policies = {"Default CompTS": bb.CompTS(), "The peer's models": peers_models()}
+    for name, policy in policies.items():
         first, result = timed(bb.simulate, ENV, policy, ROUNDS, 100)
         ours, peer = np.zeros((2, TURNS))
         for turn in range(TURNS):  # so that a change in the machine's speed meets both

@@ -2,6 +2,7 @@
 
 from bayesbandits._backend.compiling import compiled
 from bayesbandits._backend.devices import (
+    argument_buffer,
     fused,
     has_started,
     inline,
@@ -34,6 +35,7 @@ from bayesbandits._backend.traces import (
 
 __all__ = [
     "Trace",
+    "argument_buffer",
     "as_key",
     "at_block",
     "compilation_token",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 try:
     native: Any = importlib.import_module("bayesbandits._backend.native")
@@ -47,6 +48,16 @@ def inline_cpu() -> Any:
     decision does, and can be told otherwise only by a global setting.
     """
     return native.synchronous_cpu() if native else jax.devices("cpu")[0]
+
+
+def argument_buffer(size: int) -> tuple[np.ndarray, Any]:
+    """Zeros to fill again before each compiled call on `inline_cpu`, and what to pass for them.
+
+    Where it can be, that is a JAX array over the same memory, which spares each call a transfer.
+    """
+    spare = np.zeros(size + 8)
+    host = spare[-spare.ctypes.data % 64 // 8 :][:size]
+    return host, native.shared(host, inline_cpu()) if native else host
 
 
 def has_started() -> bool:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax._src import xla_bridge
 from jax.experimental.xla_metadata import xla_metadata_call
 from jax.extend import core
@@ -40,6 +41,12 @@ def synchronous_cpu() -> Any:
     """A new CPU device that computes in the calling thread."""
     client: Any = make_cpu_client(asynchronous=False)
     return client.devices()[0]
+
+
+def shared(host: Any, device: Any) -> Any:
+    """An array on a synchronous CPU that sees every later write to `host`; or else `host`."""
+    array = jax.device_put(host, device, may_alias=True)
+    return array if array.unsafe_buffer_pointer() == host.ctypes.data else host
 
 
 def has_started() -> bool:

@@ -456,7 +456,8 @@ class Agent:
 
     def _catch_up(self, state: AgentState, decisions: int) -> float:
         """Before some decisions, do a share of the work that time has brought. Returns the time."""
-        if learning.has_due(state, now := state.now()):
+        now = state.now()
+        if state.settings.reward_window is not None and learning.has_due(state, now):
             self._change(learning.close_windows, now, learning.WINDOWS_A_CALL + 2 * decisions)
         if state.revised and 100 * state.revised > state.counts["rewards"]:
             self._change(learning.refit)

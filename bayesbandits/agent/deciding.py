@@ -41,17 +41,10 @@ def decide(
         action, shares, propensity = int(chosen[0]), each[0], each[0, chosen[0]]
     else:
         action, shares, propensity = engine.choose(x, menu.allowed), None, math.nan
-    check = crc32(context, action)
-    if menu.items is not None:
-        check = crc32(menu.items[action], check)
-    serial = ledger.serial
-    ledger.append(
-        Proposal(now, action, propensity, size, ledger.stream, check, state.order),
-        context,
-        menu,
-        id,
-        unlisted,
-    )
+    item = b"" if menu.items is None else menu.items[action].tobytes()
+    serial, check = ledger.serial, crc32(context.tobytes() + item, action)
+    made = Proposal(now, action, propensity, size, ledger.stream, check, state.order)
+    ledger.append(made, context, menu, id, unlisted)
     state.counts["decisions"] += 1
     learning.trim(state)
     id, inputs = id or ids.issued_id(ledger.stream, serial, check), (encoder, context, unlisted)

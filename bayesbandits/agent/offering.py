@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesbandits import _checks
+from bayesbandits.agent.ledger.rules import some
 from bayesbandits.agent.ledger.store import ROW_BYTES
 from bayesbandits.agent.state import AgentState
 from bayesbandits.data.actions import Actions, as_labels
@@ -16,15 +17,10 @@ from bayesbandits.data.menus import Menu
 from bayesbandits.data.tables import as_table, is_frame, is_table, objects, records, row_as_table
 
 MAX_BATCH = 10_000_000
+NO_CONTEXT = np.empty(0)
 
-
-class Request(NamedTuple):
-    """The checked inputs of one decision, with the encoder that has read them."""
-
-    encoder: Encoder
-    context: np.ndarray
-    unlisted: np.ndarray | None
-    menu: Menu
+# One decision's checked inputs: the encoder that read them, the context, its `unlisted`, the menu.
+Request = tuple[Encoder, np.ndarray, np.ndarray | None, Menu]
 
 
 class Requests(NamedTuple):
@@ -73,20 +69,17 @@ def read_request(
 ) -> Request:
     """Check the inputs of one decision."""
     actions, items, unlisted_items, item_columns = _read_candidates(state, encoder, candidates)
-    raw, columns = encoder.context.read_row(context, "context")
-    unlisted = None
-    if columns.overflowing:
-        unlisted = columns.unlisted(row_as_table(context, "context"), raw[None])
+    raw, columns, unlisted = NO_CONTEXT, encoder.context, None
+    if context is not None or columns.columns != ():
+        raw, columns = columns.read_row(context, "context")
+        if columns.overflowing:
+            cells = columns.unlisted(row_as_table(context, "context"), raw[None])
+            unlisted = None if cells is None else cells[0]
     if allowed is None and items is None:
         menu = _whole_menu(actions)
     else:
         menu = Menu(actions.labels, actions.mask(allowed), items, unlisted_items)
-    return Request(
-        encoder.updated(columns, item_columns),
-        raw,
-        unlisted if unlisted is None else unlisted[0],
-        menu,
-    )
+    return encoder.updated(columns, item_columns), raw, unlisted, menu
 
 
 def read_requests(
@@ -129,16 +122,9 @@ def read_requests(
                 "decide for the other rows pass errors='skip'."
             )
         rows = np.flatnonzero(possible)
-        raw, masks, unlisted = (
-            raw[rows],
-            masks[rows],
-            unlisted if unlisted is None else unlisted[rows],
-        )
-        if items is not None and stacked:
-            items, unlisted_items = (
-                items[rows],
-                unlisted_items if unlisted_items is None else unlisted_items[rows],
-            )
+        raw, masks, unlisted = some((raw, masks, unlisted), rows)
+        if stacked:
+            items, unlisted_items = some((items, unlisted_items), rows)
     encoder = encoder.updated(columns, item_columns) if len(rows) else encoder
     menu = Menu(actions.labels, masks, items, unlisted_items)
     return Requests(encoder, rows, range(n) if index is None else index, raw, unlisted, menu)
@@ -183,12 +169,8 @@ def _read_candidates(
         columns.unlisted(as_table(candidates, "candidates"), items) if columns.overflowing else None
     )
     if shape is not None:
-        return (
-            _numbered(shape[1]),
-            items.reshape(shape),
-            unlisted if unlisted is None else unlisted.reshape(shape),
-            columns,
-        )
+        unlisted = None if unlisted is None else unlisted.reshape(shape)
+        return _numbered(shape[1]), items.reshape(shape), unlisted, columns
     if index is None:
         return _numbered(len(items)), items, unlisted, columns
     return Actions(as_labels(index, "The index of candidates")), items, unlisted, columns

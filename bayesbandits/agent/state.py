@@ -3,12 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any
 
 from bayesbandits.agent import forks
 from bayesbandits.agent.ledger.ids import KeyStates
-from bayesbandits.agent.ledger.store import Ledger
+from bayesbandits.agent.ledger.store import Ledger, copier
 from bayesbandits.agent.runtime.engine import Engine
 from bayesbandits.agent.runtime.growth import grown, rewritten
 from bayesbandits.agent.settings import Settings
@@ -83,7 +82,10 @@ class AgentState:
 
     def draft(self) -> "AgentState":
         """A state to change in this one's place. It must not teach the engine, only `events`."""
-        return AgentState(self.ledger.draft(), self.counts.copy(), [], (), *_shared_fields(self))
+        draft = _copy(self)
+        draft.ledger, draft.counts = self.ledger.draft(), self.counts.copy()
+        draft.events, draft.warnings = [], ()
+        return draft
 
     def now(self) -> float:
         """The time in seconds."""
@@ -170,4 +172,4 @@ class AgentState:
         return silent > counts["rewards"] and self.settings.default_reward is None
 
 
-_shared_fields = attrgetter(*AgentState.__match_args__[4:])
+_copy = copier(AgentState)

@@ -31,7 +31,7 @@ def issued_id(stream: int, serial: int, check: int) -> str:
     `check` is a checksum of the inputs and the action. An agent restarted from an older file
     counts the same serials again, and must not take feedback meant for their first use.
     """
-    return f"d{stream:012x}-{serial:x}-{check:08x}"
+    return f"d{stream.to_bytes(6).hex()}-{serial:x}-{check.to_bytes(4).hex()}"
 
 
 def parts_of(id: str) -> tuple[int, int, int] | None:

@@ -163,5 +163,5 @@ def dropped(old: Feedback) -> Feedback:
 
 
 def some[T: tuple[Any, ...]](columns: T, at: Any) -> T:
-    """Some of the rows of a named tuple of arrays, in which a single value stands for all."""
-    return type(columns)(*(one[at] if isinstance(one, np.ndarray) else one for one in columns))
+    """Some of the rows of a tuple of arrays, in which a single value or None stands for all."""
+    return _new(type(columns), (c[at] if isinstance(c, np.ndarray) else c for c in columns))

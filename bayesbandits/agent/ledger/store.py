@@ -4,9 +4,9 @@ Wherever a method takes `rows`, that is one int or an array of distinct ones.
 """
 
 import math
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,12 +43,13 @@ class Proposal(NamedTuple):
     slot: Any = -1
 
 
-def _record(kind: Any, formats: str) -> np.dtype:
-    return np.dtype(list(zip(kind._fields, formats.split(), strict=True)))
+def _record(kind: Any, codes: str) -> tuple[np.dtype, struct.Struct]:
+    """A record's type for NumPy, and for `struct`, which is quicker with a single one."""
+    return np.dtype(list(zip(kind._fields, codes, strict=True))), struct.Struct(f"={codes}")
 
 
-PROPOSAL = _record(Proposal, "f8 i4 f8 i8 i8 u4 i8 f8 i8 i4")
-FEEDBACK = _record(Feedback, "i4 f8 f8 i1 i1 i1")
+PROPOSAL, _PROPOSAL = _record(Proposal, "didqqIqdqi")
+FEEDBACK, _FEEDBACK = _record(Feedback, "iddbbb")
 NUMBERS = {
     "serials": int,
     "proposals": PROPOSAL,
@@ -62,6 +63,7 @@ ROW_BYTES = 8 * (3 + len(OBJECTS)) + PROPOSAL.itemsize + FEEDBACK.itemsize
 ID_BYTES = 150  # of a user's own id and its entry in the index
 LEAST_ROOM = 4096
 NO_FEEDBACK = Feedback()
+_new = tuple.__new__  # makes a named tuple in a third of the time
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -110,6 +112,7 @@ class Ledger:
     # The times and serials of the earliest pending decisions, and the least time of the others.
     _earliest: tuple[np.ndarray, np.ndarray] = (np.empty(0), np.empty(0, int))
     _others_from: float = -math.inf
+    _records: Any = None  # the bytes of `proposals` and of `feedback`
 
     @classmethod
     def empty(cls, settings: Settings) -> "Ledger":
@@ -120,7 +123,7 @@ class Ledger:
 
     def draft(self) -> "Ledger":
         """A ledger to change in this one's place."""
-        return Ledger(*_fields_of(self))
+        return _copy(self)
 
     def roll_back(self) -> None:
         """Restore the cells that an abandoned draft overwrote."""
@@ -144,13 +147,15 @@ class Ledger:
         self, proposal: Proposal, context: np.ndarray, menu: Any, id: Any, unlisted: Any
     ) -> Any:
         """Wait for feedback on one decision, or with arrays on many. Returns their rows."""
-        n = 1 if (is_one := context.ndim == 1) else len(context)
-        if self.count + n > len(self.serials) or context.shape[-1] != self.contexts.shape[1]:
-            self.compact(n, context.shape[-1])
+        shape, (capacity, width) = context.shape, self.contexts.shape
+        n = 1 if (is_one := len(shape) == 1) else shape[0]
+        if self.count + n > capacity or shape[-1] != width:
+            self.compact(n, shape[-1])
         rows: Any = self.count
         if is_one:
-            self.serials[rows], self.proposals[rows] = self.serial, proposal
-            self.feedback[rows] = NO_FEEDBACK
+            self.serials[rows] = self.serial
+            _PROPOSAL.pack_into(self._records[0], rows * _PROPOSAL.size, *proposal)
+            _FEEDBACK.pack_into(self._records[1], rows * _FEEDBACK.size, *NO_FEEDBACK)
             size, time = proposal.size, proposal.time
             if id is not None:
                 self.by_id[unpadded(id)] = self.serial
@@ -163,8 +168,9 @@ class Ledger:
             unlisted = None if unlisted is None else objects([row.copy() for row in unlisted])
             if id is not None:
                 self.by_id.update(zip(map(unpadded, id), serials, strict=True))
-        self.contexts[rows], self.menus[rows] = context, menu
-        self.ids[rows], self.unlisted[rows] = id, unlisted
+        if shape[-1]:
+            self.contexts[rows] = context
+        self.menus[rows], self.ids[rows], self.unlisted[rows] = menu, id, unlisted
         self.count += n
         self.serial += n
         self.pending += n
@@ -176,8 +182,10 @@ class Ledger:
     def read(self, rows: Any) -> tuple[Proposal, Feedback]:
         """The numbers of some decisions."""
         if type(rows) is int:
-            new = tuple.__new__
-            return new(Proposal, self.proposals.item(rows)), new(Feedback, self.feedback.item(rows))
+            return (
+                _new(Proposal, _PROPOSAL.unpack_from(self._records[0], rows * _PROPOSAL.size)),
+                _new(Feedback, _FEEDBACK.unpack_from(self._records[1], rows * _FEEDBACK.size)),
+            )
         proposals, feedback = self.proposals.take(rows), self.feedback.take(rows)
         return (
             Proposal(*(proposals[name] for name in Proposal._fields)),
@@ -197,7 +205,7 @@ class Ledger:
         ends = (old.status == PENDING) & (new.status != PENDING)
         if type(rows) is int:
             self.undo.append(("feedback", self.feedback, rows, old))
-            self.feedback[rows] = new
+            _FEEDBACK.pack_into(self._records[1], rows * _FEEDBACK.size, *new)
             if not ends:
                 return
             self.places[rows], self.offsets[rows], count = self.finished, self.finished_bytes, 1
@@ -354,9 +362,18 @@ class Ledger:
                 old.take(kept, axis=0, out=new[: len(kept)], mode="clip")
             setattr(self, name, new)
         self.count = len(kept)
+        self._records = self.proposals.view("u1").data, self.feedback.view("u1").data
 
 
-_fields_of = attrgetter(*Ledger.__match_args__)
+def copier[T](kind: type[T]) -> Callable[[T], T]:
+    """`copy.copy` for a dataclass with slots, spelled out field by field: every call makes two."""
+    fields = "".join(f"; new.{name} = old.{name}" for name in vars(kind)["__slots__"])
+    scope: dict[str, Any] = {"blank": object.__new__, "kind": kind}
+    exec(f"def copy(old): new = blank(kind){fields}; return new", scope)
+    return scope["copy"]
+
+
+_copy = copier(Ledger)
 
 
 def _fill(records: np.ndarray, values: Any) -> np.ndarray:

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._backend import inline, to_numpy
+from bayesbandits._backend import argument_buffer, inline, to_numpy
 from bayesbandits.agent.runtime import steps
 from bayesbandits.agent.runtime.noise import quasi_random
 from bayesbandits.agent.runtime.progress import Progress
@@ -57,7 +57,8 @@ class Engine:
         _checks.fits_in_memory(work, 4 * state_bytes(self._shapes), "Give the models features=.")
         self._noise_size = self.core.noise_size(self._shapes)
         self._calls: dict[int, _Call] = {}
-        self._strict = {n: m.target for n, m in self.core.models.items() if m.target.checks_rows}
+        self._targets = {name: model.target for name, model in self.core.models.items()}
+        self._strict = {name: one for name, one in self._targets.items() if one.checks_rows}
         self.progress = Progress(steps.Layout.of(self.core), self.seed)
 
     def reseed(self, seed: int) -> None:
@@ -152,8 +153,8 @@ class Engine:
 
     def check_reward(self, reward: Any, name: str = "reward") -> None:
         """Refuse a finite reward, or an array of them, that the reward model cannot take."""
-        if (model := self.core.models.get("reward")) is not None:
-            model.target.check_outcomes(reward, name)
+        if "reward" in self._targets:
+            self._targets["reward"].check_outcomes(reward, name)
 
     def stage(self, events: Event, after: int | None = None) -> int:
         """Put one event, or many along a leading axis, behind the queue, unseen until `commit`.
@@ -260,10 +261,10 @@ class _Call:
         layout = progress.layout
         sizes = [layout.size, event_size(shape[-1]), math.prod(shape), padded, noise]
         self.step = steps.Round(layout, shape, padded, noise).decider()
-        self.packed = np.zeros(sum(sizes))
-        self.small, self.event, x, allowed, self.noise = np.split(
-            self.packed, np.cumsum(sizes)[:-1]
-        )
+        host, self.packed = argument_buffer(sum(sizes))
+        small, event, x, allowed, self.noise = np.split(host, np.cumsum(sizes)[:-1])
+        self.small, self.event = small.data, event.data  # these copy faster than NumPy does
+        self.no_event = np.zeros_like(event).data
         self.x = x if len(shape) == 1 else x.reshape(shape)[:count]
         self.allowed = allowed[:count]
         progress.rehearse(self.step, self.packed)

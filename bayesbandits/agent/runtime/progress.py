@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from bayesbandits._backend import inline, inline_cpu, pick, seed_words, to_numpy
+from bayesbandits._backend import inline, inline_cpu, pick, seed_words
 from bayesbandits.agent.runtime import steps
 from bayesbandits.agent.runtime.tape import ROOM, Tape, event_size, unpack_event
+from bayesbandits.data.rows import Rows
 from bayesbandits.online.events import Event
 from bayesbandits.online.learner import State
 from bayesbandits.online.memory import Memory
@@ -46,6 +47,7 @@ class Progress:
         memory = Memory(self.core.learners, self.core.schedule, seed_words(seed, 1)[None])
         no_events = np.zeros((0, event_size(len(self.core.space.columns))))
         self._held: list[Any] = []
+        self._last: tuple[Any, Any] = None, None  # a packed state, and a view of its `small`
         self._is_rehearsed = False
         self.resume(start(self.core, seed_words(seed, 0)), memory, no_events, 0, 0, 0.0)
 
@@ -107,18 +109,16 @@ class Progress:
 
     def step(self, call: Any) -> int | None:
         """Learn the last event and decide; or None if there was more to do, to be called again."""
-        held, committed = self._held, self.committed
-        small, large = held[0]
-        call.small[...] = small
-        applied, next_look = int(call.small[-2]), held[1].next_look
+        held, committed, small = self._held, self.committed, call.small
+        small[:] = self._last[1] if self._last[0] is held[0] else np.asarray(held[0][0]).data
+        applied, next_look = int(small[-2]), held[1].next_look
         if committed - applied > 1 or applied >= next_look:
             self.settled()
             return None
-        call.event[...] = self._tape.rows[applied - self._tape.first] if committed > applied else 0
-        call.small[-2] = committed
-        held[:1] = map(call.step, (call.packed,), (large,))  # stored without a return to Python
-        small, large = held[0]
-        held[0] = (small := np.asarray(small)), large
+        call.event[:] = self._tape.one(applied) if committed > applied else call.no_event
+        small[-2] = committed
+        held[:1] = map(call.step, (call.packed,), held[0][1:])  # stored without a return to Python
+        self._last = _, small = held[0], memoryview(held[0][0]).cast("B").cast("d")
         return None if committed >= next_look and self._look() else int(small[-1])
 
     @inline
@@ -166,8 +166,8 @@ class Progress:
 
     def state(self, lead: tuple[int, ...] = ()) -> State:
         """The state on the host, with the axes of length 1 in `lead` before every leaf's own."""
-        small, large = to_numpy(self._held[0])
-        return self.layout.unpack(small, large, lead)
+        small, large = self._held[0]
+        return self.layout.unpack(np.asarray(small), list(map(np.asarray, large)), lead)
 
     def _absorb(self, first: int, stop: int) -> None:
         events = np.zeros((LONGEST_GAP, self._tape.rows.shape[1]))
@@ -202,10 +202,11 @@ class Progress:
         for piece in _pieces(chain([events], more), memory.room):
             time = rounds + np.cumsum(np.maximum(piece.compliance_weight, 0))
             rows = self.core.rows(piece)
-            memory.add(pick(rows, None), time[None])
-            for name, taken_back in rows.items():
-                if (is_back := taken_back.weight < 0).any():
-                    memory.histories[name].remove(pick(taken_back, is_back))
+            memory.add({k: Rows._make(a[None] for a in one) for k, one in rows.items()}, time[None])
+            if min(piece.compliance_weight.min(), piece.reward_weight.min()) < 0:
+                for name, taken_back in rows.items():
+                    if (is_back := taken_back.weight < 0).any():
+                        memory.histories[name].remove(pick(taken_back, is_back))
             count, rounds = count + len(time), float(time[-1])
             state = state._replace(rounds=np.array([rounds]))
             state = memory.fold(state) if folds else state
@@ -215,15 +216,16 @@ class Progress:
         return Filed(memory, events, rounds, self.core.schedule.next_look(events))
 
     def _hold(self, state: State, applied: int, filed: Filed) -> None:
-        small, large = self.layout.pack(to_numpy(state), applied, np)
+        small, large = self.layout.pack(state, applied, np)
         self._held[:] = (small, _on_device(large)), filed
 
 
 def _pieces(chunks: Iterable[Event], most: int) -> Iterator[Event]:
     for events in chunks:
-        events = events._replace(order=np.broadcast_to(events.order, events.action.shape))
+        if np.ndim(events.order) == 0:
+            events = events._replace(order=np.broadcast_to(events.order, events.action.shape))
         for first in range(0, len(events.action), most):
-            yield pick(events, slice(first, first + most))
+            yield Event._make(column[first : first + most] for column in events)
 
 
 def _on_device(leaves: list[Any]) -> list[Any]:

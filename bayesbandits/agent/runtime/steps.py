@@ -46,18 +46,17 @@ class Layout:
         self, state: State, applied: Any, xp: Any = jnp, action: Any = 0
     ) -> tuple[Any, list[Any]]:
         """`small` and `large`, with NumPy or jax.numpy as `xp`. A leading axis of 1 is dropped."""
-        pairs = list(zip(self.structure.flatten_up_to(state), self.leaves, strict=True))
+        pairs = list(zip(jax.tree.leaves(state), self.leaves, strict=True))
         small = [leaf for leaf, (_, _, span) in pairs if span]
-        large = [leaf.reshape(shape) for leaf, (shape, _, span) in pairs if not span]
-        return xp.concatenate(
-            [*small, xp.asarray(applied), xp.asarray(action)], axis=None, dtype=float
-        ), large
+        large = [xp.asarray(leaf).reshape(shape) for leaf, (shape, _, span) in pairs if not span]
+        small += xp.asarray(applied), xp.asarray(action)
+        return xp.concatenate(small, axis=None, dtype=float), large
 
     def unpack(self, small: Any, large: list[Any], lead: tuple[int, ...] = ()) -> State:
         """The state again, with the axes of length 1 in `lead` before every leaf's own."""
         rest = iter(large)
         return self.structure.unflatten(
-            (small[span].astype(dtype) if span else next(rest)).reshape(lead + shape)
+            (small[span].astype(dtype, copy=False) if span else next(rest)).reshape(lead + shape)
             for shape, dtype, span in self.leaves
         )
 

@@ -1,6 +1,7 @@
 """The events that a live agent has heard and not yet moved to its histories."""
 
-from typing import Any, NamedTuple
+import struct
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +24,19 @@ def unpack_event(flat: Any) -> Event:
     return Event(x, taken_x, center, action.astype(int), taken.astype(int), *rest)
 
 
-class Tape(NamedTuple):
+class Tape:
     """Packed events, numbered from the agent's first; row 0 holds event number `first`."""
 
-    rows: np.ndarray
-    first: int
+    def __init__(self, rows: np.ndarray, first: int) -> None:
+        self.rows, self.first = rows, first
+        # One event goes in and out several times faster through these than through NumPy.
+        self._size, self._numbers = rows.shape[1], rows.reshape(-1).data
+        self._packer = struct.Struct(f"{(self._size - SCALARS) // 3 * 8}s" * 3 + f"{SCALARS}d")
+
+    def one(self, number: int) -> memoryview:
+        """A view of one event."""
+        start = (number - self.first) * self._size
+        return self._numbers[start : start + self._size]
 
     def between(self, start: int, stop: int) -> np.ndarray:
         """A view of the events from number `start` up to `stop`."""
@@ -40,10 +49,11 @@ class Tape(NamedTuple):
         return Tape(rows, start)
 
     def write(self, start: int, events: Event) -> None:
-        """Put one event, or many along a leading axis, from number `start` on."""
+        """Put one event in float64, or many along a leading axis, from number `start` on."""
         x, place = events[0], start - self.first
         if x.ndim == 1:
-            np.concatenate((x, events[1], events[2], events[3:]), out=self.rows[place])
+            vectors = x.tobytes(), events[1].tobytes(), events[2].tobytes()
+            self._packer.pack_into(self._numbers, 8 * place * self._size, *vectors, *events[3:])
             return
         width, rows = x.shape[-1], self.rows[place : place + len(x)]
         for i, features in enumerate(events[:3]):

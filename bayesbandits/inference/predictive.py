@@ -9,7 +9,9 @@ from jax import Array
 from bayesbandits._backend import as_key, once
 from bayesbandits.data.rows import Rows
 from bayesbandits.inference.base import Belief, LinearBelief
+from bayesbandits.inference.beliefs.gaussian import Gaussian
 from bayesbandits.models.linear_target import LinearTarget
+from bayesbandits.models.softmax import SoftmaxTarget
 from bayesbandits.models.target import Target
 
 
@@ -76,13 +78,25 @@ def bounds(target: Any, belief: Belief, x: Array, action: Array, score: Any) -> 
             stretch = jnp.expm1(score**2 * (dof - 1.5) / (dof - 1) ** 2)
             score = once(jnp.sign(score) * jnp.sqrt(dof * stretch))
         return target.family.inverse_link(location + sides * score * scale)
-    z, weights = belief.points()
-    values, noise = jax.vmap(lambda z: jax.vmap(target.response, (None, 0, 0))(z, x, action))(z)
+    values, noise, weights = _responses(target, belief, x, action)
     if callable(score):
         worth = weights @ noise / (weights @ (values - weights @ values) ** 2)
         score = score(jnp.nan_to_num(worth, nan=1.0))
     level = jnp.clip(jax.scipy.special.ndtr(score), 1 / weights.size, 1 - 1 / weights.size)
     return sides * jax.vmap(lambda side: _quantile(side * values, weights, level))(sides[:, 0])
+
+
+def _responses(target: Any, belief: Belief, x: Array, action: Array) -> tuple[Array, Array, Array]:
+    """The mean and variance of y (P, n) at the belief's points, and their weights (P,)."""
+    if isinstance(target, SoftmaxTarget) and isinstance(belief, Gaussian):
+        # Named actions share one context, so K logits are drawn in place of all weights.
+        center, spread = (target.logits(part, x[0]) for part in (belief.mean, belief.factor))
+        logits, weights = Gaussian(center, jnp.linalg.cholesky(spread @ spread.T)).points()
+        chances = once(jax.nn.softmax(logits)[:, action])
+        return chances, chances * (1 - chances), weights
+    z, weights = belief.points()
+    values, noise = jax.vmap(lambda z: jax.vmap(target.response, (None, 0, 0))(z, x, action))(z)
+    return values, noise, weights
 
 
 def _quantile(values: Array, weights: Array, level: Array) -> Array:

@@ -10,6 +10,7 @@ from bayesbandits.models.auto import Additive
 from bayesbandits.models.binding import Custom, Model, check_signature, roles_of
 from bayesbandits.models.builtin import GLM
 from bayesbandits.models.linear_target import LinearTarget
+from bayesbandits.models.softmax import Softmax, SoftmaxTarget
 from bayesbandits.models.target import Target
 from bayesbandits.models.traced_target import TracedTarget
 
@@ -71,7 +72,8 @@ def adapt(model: Model | Custom, space: Space, table: np.ndarray | None = None) 
     check_model("model", model)
     if isinstance(model, GLM):
         return LinearTarget.of(model, space)
-    target = TracedTarget.of(model if isinstance(model, Custom) else Custom(model), space, table)
+    kind = SoftmaxTarget if isinstance(model, Softmax) else TracedTarget
+    target = kind.of(model if isinstance(model, Custom) else Custom(model), space, table)
     if table is None:
         target.require_mean()
     return target

@@ -12,6 +12,7 @@ from bayesbandits._backend import pytree, static
 from bayesbandits.data.rows import Data, Rows
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.scaling import moments
+from bayesbandits.models.softmax import SoftmaxTarget
 from bayesbandits.models.traced_target import TracedTarget
 
 SWEEPS = 3  # of subspace iteration in each refit, which starts from the last one's result
@@ -97,8 +98,16 @@ class ProjectedTraced(TracedTarget):
     view: Any = field(default=None)
 
 
+@pytree
+class ProjectedSoftmax(SoftmaxTarget):
+    """The softmax model, with a view that is state, not structure."""
+
+    view: Any = field(default=None)
+
+
 def through(target: Any, view: Any) -> Any:
     """`target`, which was made for the columns that `view` returns, on the raw features."""
-    kind = ProjectedLinear if isinstance(target, LinearTarget) else ProjectedTraced
+    kinds = ProjectedLinear, ProjectedTraced, ProjectedSoftmax
+    kind = next(kind for kind in kinds if issubclass(kind, type(target)))
     parts: dict[str, Any] = vars(target) | {"view": view}
     return kind(**parts)

@@ -8,8 +8,11 @@ from scipy.special import softmax
 import bayesbandits as bb
 from bayesbandits.data.rows import Data, Rows
 from bayesbandits.data.space import Space
+from bayesbandits.inference.beliefs.gaussian import COSTLY_SIZE, Gaussian, covariance_factor
+from bayesbandits.inference.predictive import bounds
 from bayesbandits.models.adapter import adapt
 from bayesbandits.models.projection import EMPHASIS, Projection
+from bayesbandits.models.softmax import MOST_UNROLLED
 
 
 def components(x, count, refits=1):
@@ -57,6 +60,36 @@ def test_softmax_gives_the_chances_of_its_formula():
         log_ratio = float(target.log_prior(z) - target.log_prior(0 * z))
     np.testing.assert_allclose(chances, softmax(weights @ x + intercept))
     assert log_ratio == pytest.approx(-(weights**2).sum() / 8 - (intercept**2).sum() / 0.98)
+
+
+@pytest.mark.parametrize("width", [2, pytest.param(MOST_UNROLLED + 1, marks=pytest.mark.slow)])
+def test_softmax_shortcuts_agree_with_the_traced_model(width):
+    rng, model, space = np.random.default_rng(4), bb.models.softmax(), Space.numbered(width, 3)
+    x, size = rng.normal(size=(6, width)) / width**0.5, 3 * (width + 1)
+    rows = Rows(x, np.arange(6) % 2.0, np.arange(6) % 3, np.arange(6) / 2)
+    belief = Gaussian(rng.normal(size=size), rng.normal(size=(size, size)) / (4 * size**0.5))
+
+    @jax.jit
+    def work(target, rows):
+        learned = jax.lax.scan(lambda b, row: (b.update(target, row), None), belief, rows)[0]
+        limits = bounds(target, belief, np.tile(x[0], (3, 1)), np.arange(3), 1.0)
+        return (*target.curvature(belief.mean, rows), learned.mean, learned.factor), limits
+
+    with jax.enable_x64(True):
+        fast, traced = (work(adapt(m, space), rows) for m in (model, bb.models.custom(model)))
+    for ours, theirs in zip(fast[0], traced[0], strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-9)
+    np.testing.assert_allclose(fast[1], traced[1], rtol=0.12)  # each from its own 256 draws
+
+
+@pytest.mark.parametrize("least", [0.5, -0.5])
+def test_a_large_curvature_is_inverted_whatever_its_sign(least):
+    vectors = np.linalg.qr(np.random.default_rng(5).normal(size=(COSTLY_SIZE, COSTLY_SIZE)))[0]
+    precision = (vectors * np.r_[least, np.linspace(1, 2, COSTLY_SIZE - 1)]) @ vectors.T
+    with jax.enable_x64(True):
+        root, definite = map(np.asarray, covariance_factor(precision, definite=False))
+    assert definite == (least > 0)
+    np.testing.assert_allclose(abs(np.linalg.eigvalsh(root.T @ precision @ root)), 1)
 
 
 def test_rounds_without_rewards_raise_the_accuracy():

@@ -12,7 +12,11 @@ from bayesbandits._backend import once, pytree, select
 from bayesbandits.data.rows import Rows
 from bayesbandits.inference.base import LinearBelief
 from bayesbandits.models.linear_target import LinearTarget
+from bayesbandits.models.softmax import SoftmaxTarget, log_likelihood, log_odds
 from bayesbandits.models.target import Target
+
+SHORTENINGS = 0.5 ** np.arange(12)  # the shares of a step that are tried
+COSTLY_SIZE = 64  # from here eigenvalues cost so much that Cholesky is always tried first
 
 
 @pytree
@@ -53,6 +57,8 @@ class Gaussian(LinearBelief):
     def update(self, target: Target, row: Rows) -> Self:
         if isinstance(target, LinearTarget) and target.is_log_concave:
             return self.update_predictor(target, row)[0]
+        if isinstance(target, SoftmaxTarget):
+            return self._update_logits(target, row)
         return self._update_any(target, row)
 
     def update_predictor(self, target: LinearTarget, row: Rows) -> tuple[Self, Array]:
@@ -85,6 +91,24 @@ class Gaussian(LinearBelief):
         factor = self.factor - jnp.outer(shrink * direction, white)
         return replace(self, mean=self.mean + pull * direction, factor=factor)
 
+    def _update_logits(self, target: SoftmaxTarget, row: Rows) -> Self:
+        """The step of `_update_any`, worked out on the row's K logits."""
+        center, spread = once([target.logits(part, row.x) for part in (self.mean, self.factor)])
+
+        def linearise(logits: Array) -> tuple[Array, Array, Array]:
+            odds, slope = jax.value_and_grad(log_odds)(logits, row.action)
+            chance = jax.nn.sigmoid(odds)
+            return once((slope @ spread, chance, row.weight * chance * (1 - chance)))
+
+        white, chance, information = linearise(center)
+        pulls = row.weight * (row.y - chance) / (1 + information * (white @ white)) * SHORTENINGS
+        trials = center + pulls[:, None] * (spread @ white)
+        fits = jax.vmap(log_likelihood, (0, None))(trials, row)
+        best = jnp.argmax(fits - 0.5 * pulls**2 * (white @ white))
+        moved = once(replace(self, mean=self.mean + self.factor @ (pulls[best] * white)))
+        white, _, information = linearise(trials[best])
+        return moved.absorb(white, jnp.zeros(()), information)
+
     def _update_any(self, target: Target, row: Rows) -> Self:
         """A Gauss-Newton step along the mean response, then a Fisher step for the rest.
 
@@ -105,7 +129,7 @@ class Gaussian(LinearBelief):
             return white, score, information, gradient - score * white
 
         white, score, information, _ = linearise(self)
-        pulls = score / (1 + information * (white @ white)) * 0.5 ** np.arange(12)
+        pulls = score / (1 + information * (white @ white)) * SHORTENINGS
         trials = self.mean + pulls[:, None] * (self.factor @ white)
         gains = jax.vmap(fit)(trials) - 0.5 * pulls**2 * (white @ white)
         moved = replace(self, mean=trials[jnp.argmax(jnp.nan_to_num(gains, nan=-jnp.inf))])
@@ -137,22 +161,31 @@ def covariance_factor(precision: Array, *, definite: bool) -> tuple[Array, Array
     diagonal = jnp.abs(jnp.diag(precision))
     unit = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1.0))
     scaled, identity = precision * unit * unit[:, None], jnp.eye(unit.size)
-    if not definite:
+
+    def by_eigenvalues() -> tuple[Array, Array]:
         values, vectors = jnp.linalg.eigh(scaled)
         root = (vectors * jax.lax.rsqrt(jnp.maximum(jnp.abs(values), 1e-14))) @ vectors.T
         return unit[:, None] * root, values[0] > 1e-14
+
+    def inverted(lower: Array) -> tuple[Array, Array]:
+        root = jax.lax.linalg.triangular_solve(
+            lower, identity, left_side=True, lower=True, transpose_a=True
+        )
+        return unit[:, None] * root, jnp.isfinite(lower[-1, -1])
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         jitter, _ = state
         lower = jax.lax.linalg.cholesky(scaled + jitter * identity, symmetrize_input=False)
         return jnp.maximum(jitter * 100, 1e-15), lower
 
+    if not definite:
+        if unit.size < COSTLY_SIZE:
+            return by_eigenvalues()
+        _, lower = attempt((jnp.zeros(()), identity))
+        return jax.lax.cond((jnp.diag(lower) > 1e-6).all(), lambda: inverted(lower), by_eigenvalues)
     _, lower = jax.lax.while_loop(
         lambda state: jnp.isnan(state[1][-1, -1]) & (state[0] < 1),
         attempt,
         (jnp.zeros(()), identity * jnp.nan),
     )
-    root = jax.lax.linalg.triangular_solve(
-        lower, identity, left_side=True, lower=True, transpose_a=True
-    )
-    return unit[:, None] * root, jnp.isfinite(lower[-1, -1])
+    return inverted(lower)

@@ -11,9 +11,9 @@ from scipy import stats
 
 import bayesbandits as bb
 from bayesbandits.diagnostics.sbc.ranks import rank
-from benchmarks.calibration import Stretched, rejections
+from benchmarks.calibration import rejections
 from benchmarks.gallery import Shop, Siblings
-from benchmarks.methods import PROBLEMS
+from benchmarks.study import METHODS, PROBLEMS
 
 MODEL = bb.models.linear(prior_scale=2.0, noise_scale=1.5)
 X = np.random.default_rng(0).normal(size=(30, 2))
@@ -26,7 +26,8 @@ class Deaf(bb.ClosedForm):
 
 @pytest.fixture(scope="module")
 def fixed():
-    methods = {"exact": bb.ClosedForm(), "$half": Stretched(0.5), "deaf": Deaf()}
+    half = bb.Tempered(bb.ClosedForm(), 0.5)
+    methods = {"exact": bb.ClosedForm(), "$half": half, "deaf": Deaf()}
     return bb.calibrate(MODEL, X, methods, horizons=[30, 3], simulations=1000)
 
 
@@ -81,7 +82,7 @@ def test_figures_have_a_panel_for_each_part_and_take_names_as_text(fixed):
 
 def test_in_the_loop_gram_is_exposed_and_regret_is_the_simulators():
     problem = PROBLEMS["Smooth compliance"]
-    policy = replace(problem.policy(bb.Gram()), override_value=0.0)
+    policy = problem.policy(bb.Gram())
     table = bb.calibrate(policy, problem.env, horizons=[20, 200], simulations=100).summary()
     last = table.loc[("CompTS", 200)]
     assert last.loc["compliance", "coverage_90"] < 0.75
@@ -133,6 +134,17 @@ def test_laplace_covers_in_the_loop():
     problem = PROBLEMS["Smooth compliance"]
     result = bb.calibrate(problem.policy(bb.Laplace()), problem.env, horizons=2000)
     assert 0.88 <= result.summary().loc[("CompTS", 2000, "compliance"), "coverage_90"] <= 0.92
+
+
+@pytest.mark.slow
+def test_short_langevin_chains_are_calibrated_on_steep_compliance():
+    problem = PROBLEMS["Steep compliance"]
+    policy = problem.policy(METHODS["Langevin"])
+    result = bb.calibrate(policy, problem.env, horizons=problem.rounds, simulations=200)
+    table = result.summary().loc[("CompTS", problem.rounds)]
+    assert result.ok
+    assert 0.88 <= table.loc["compliance", "coverage_90"] <= 0.92
+    assert table.loc["compliance of proposal", "coverage_90"] == pytest.approx(0.9, abs=0.045)
 
 
 @pytest.mark.slow

@@ -100,7 +100,7 @@ def tally(
         counts["rewards"] += sign * n
         if state.reward_range is not None:
             _watch_for_failures(state, [new.reward] if ops is ONE else new.reward[rewarded])
-    if count(missing) and not state.engine.core.is_refittable:  # type: ignore[union-attr]
+    if count(missing) and not state.engine.is_refittable:  # type: ignore[union-attr]
         return compliance, rewarded | missing, ops.where(rewarded, new.reward, math.nan)
     return compliance, rewarded, ops.where(rewarded, new.reward, math.nan)
 

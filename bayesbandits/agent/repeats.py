@@ -143,7 +143,7 @@ def _fingerprints(
                 values = table[first : first + step].astype(np.float32)
             if table.shape[1] == 1 or events.encoder.has_gaps:
                 values[np.isnan(values)] = np.inf
-            hashes[first : first + step] += np.einsum("nj,j->n", values.view(np.uint32), factor)
+            hashes[first : first + step] += values.view(np.uint32) @ factor
     return np.left_shift(hashes, np.uint64(2), out=hashes)
 
 

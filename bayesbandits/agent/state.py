@@ -136,7 +136,7 @@ class AgentState:
         assert self.engine is not None
         engine = self.engine = self.engine.copy()
         for event in self.events:
-            engine.learn(event)
+            engine.commit(engine.stage(event))
         self.events = []
         return engine
 

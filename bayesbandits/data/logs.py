@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesbandits import _checks
 from bayesbandits.data.actions import IS_UNKNOWN, WAS_BLOCKED, Actions, LabelReader, marker_of
-from bayesbandits.data.cells import as_text, fold, is_blank, unpadded
+from bayesbandits.data.cells import LARGEST, as_text, fold, is_blank, unpadded
 from bayesbandits.data.columns import Columns
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.menus import Menus, read_menus
@@ -27,6 +27,7 @@ from bayesbandits.data.tables import (
 
 AUTO = "<auto>"
 MAX_REASON = 256
+LONG_LOG = 10_000  # rows, from which a copy of the context is worth sparing
 RESERVED = (
     *("id", "decision_id", "time", "proposed", "taken", "complied", "reward", "propensity"),
     *("allowed", "status", "candidates", "reason", "reward_time", "row_weight", "slate", "slot"),
@@ -43,7 +44,7 @@ class Events:
         unused: The table's columns that are not context.
         id_column: Where the ids came from, if anywhere.
         ids: Their ids, if the log has any.
-        context: (n, p), as read; `features` encodes it.
+        context: (n, p), as read, or a view of the user's own; `features` encodes it.
         unlisted: What `Columns.unlisted` gave for the context.
         proposed: (n,) positions among the named actions, or among each decision's candidates.
         taken: (n,) likewise, or WAS_BLOCKED or IS_UNKNOWN.
@@ -146,7 +147,7 @@ def read_log(
         reason = "reason"
     reasons = None if reason is None else table.map(column_name(reason), as_reason, object)
     ids = None if id is None else read_ids(table, id)
-    raw, columns = encoder.context.read_table(table.select(names))
+    raw, columns = _read_context(inputs := table.select(names), encoder.context)
     offers = items = allowed = None
     if reader is None:
         offers, items, chosen, outcome = read_menus(
@@ -161,18 +162,8 @@ def read_log(
         if with_extras and "allowed" in unused:
             allowed = _read_allowed(table, reader, errors)
     encoder = encoder.updated(columns, items)
-    read = (
-        raw,
-        columns.unlisted(table.select(names), raw),
-        chosen,
-        outcome,
-        rewards,
-        weights,
-        reasons,
-        allowed,
-        offers,
-    )
-    return _merge_repeats(Events(table, encoder, unused, id, ids, *read))
+    read = raw, columns.unlisted(inputs, raw), chosen, outcome, rewards, weights
+    return _merge_repeats(Events(table, encoder, unused, id, ids, *read, reasons, allowed, offers))
 
 
 def as_reason(value: Any) -> str | None:
@@ -189,6 +180,17 @@ def as_reason(value: Any) -> str | None:
 def log_name(name: str) -> str:
     """What a context column is called in `Agent.log`, where some names are taken."""
     return f"context.{name}" if name in RESERVED else name
+
+
+def _read_context(table: Table, known: Columns) -> tuple[np.ndarray, Columns]:
+    """`Columns.read_table`, without a copy of a long table that is a clean matrix already."""
+    view = table.as_matrix() if table.n_rows >= LONG_LOG else None
+    if view is not None and np.einsum("ij,ij->", view, view) < LARGEST**2:
+        columns = known.read_table(table.take(np.arange(1)))[1]
+        is_numeric = all(column.levels is None for column in columns.columns or ())
+        if is_numeric and columns.is_settled and columns.names == list(table.sources):
+            return view, columns
+    return known.read_table(table)
 
 
 def _read_weights(table: Table, name: str | None) -> np.ndarray:

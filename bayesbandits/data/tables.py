@@ -72,6 +72,18 @@ class Table:
         """`map_distinct` over one column."""
         return map_distinct(self[name], rule, lambda row: self.where(name, row), dtype)
 
+    def as_matrix(self) -> np.ndarray | None:
+        """A read-only view (n, p), if the columns are floats at even steps in one array."""
+        columns = list(map(as_column, self.sources.values()))
+        kinds = {(id(one.base), one.dtype, one.strides) for one in columns}
+        steps = set(np.diff([one.ctypes.data for one in columns]).tolist())
+        if len(kinds) != 1 or len(steps) != 1:
+            return None
+        if (first := columns[0]).base is None or first.dtype != float or first.ndim != 1:
+            return None
+        shape, strides = (self.n_rows, len(columns)), (*first.strides, *steps)
+        return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
+
     def where(self, name: str, row: int) -> str:
         """Name a cell for an error message."""
         label = row if self.index is None else plain(self.index[row])
@@ -220,7 +232,7 @@ def read_numbers(table: Table, name: str) -> np.ndarray:
     values = undated(table, name)
     if values.dtype.kind in "fiub":
         numbers = values.astype(float)
-        if not (np.abs(numbers) >= LARGEST).any():
+        if not ((numbers >= LARGEST).any() or (numbers <= -LARGEST).any()):
             return numbers
     try:
         return table.map(name, as_number)

@@ -7,7 +7,7 @@ import pytest
 
 from bayesbandits.agent.settings import Settings
 from bayesbandits.data.actions import BLOCKED, IS_UNKNOWN, WAS_BLOCKED, Actions
-from bayesbandits.data.logs import read_log
+from bayesbandits.data.logs import LONG_LOG, read_log
 
 CSV = """id,age,proposed,taken,reward
 1,30,a,a,1.5
@@ -141,3 +141,17 @@ def test_candidates_without_labels_are_numbered_within_their_decision():
 def test_bad_candidates_get_their_own_message(candidates, message):
     with pytest.raises(ValueError, match=message):
         read(DECISIONS, None, candidates=candidates)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("names", ["pqrs", "sqrp", "srq", "pr", "prs"])
+def test_a_long_log_on_one_array_is_read_in_place_where_its_columns_lie_evenly(order, names):
+    x = np.random.default_rng(0).normal(size=(LONG_LOG, 4)).copy(order)
+    log = pd.DataFrame(x, columns=list("pqrs"), copy=False)
+    log = log.assign(proposed="a", taken="a", reward=1.0)
+    context = read(log, context=list(names)).context
+    np.testing.assert_array_equal(context, x[:, list(map("pqrs".index, names))])
+    assert np.shares_memory(context, x) == (names in ("pqrs", "srq", "pr"))
+    x[-1, 2] = np.nan
+    with pytest.raises(ValueError, match="column 'r', row 9999, is missing"):
+        read(log, context=list(names))

@@ -75,7 +75,7 @@ def row_hashes(array: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each row of floats or booleans (n, ...)."""
     rows = np.ascontiguousarray(array).reshape(len(array), math.prod(array.shape[1:]))
     words: Any = rows.view(np.uint8 if array.dtype == bool else np.uint32)
-    return np.einsum("nj,j->n", words, factors(words.shape[1]))
+    return words @ factors(words.shape[1])
 
 
 class KeyStates(NamedTuple):

@@ -52,7 +52,7 @@ class Engine:
         """Start from nothing, with room for `slots` named actions; None: for those in use."""
         space = replace(self.space, n_actions=slots or self.space.n_actions)
         self.core = self.policy.bind(space)
-        self._shapes = state_shapes(self.core)
+        self._shapes, self.is_refittable = state_shapes(self.core), self.core.is_refittable
         work = f"A policy over {len(space.columns):,} features and {space.n_actions or 1:,} blocks"
         _checks.fits_in_memory(work, 4 * state_bytes(self._shapes), "Give the models features=.")
         self._noise_size = self.core.noise_size(self._shapes)

@@ -90,13 +90,9 @@ class Progress:
 
     def stage(self, events: Event, after: int | None) -> int:
         """Write events behind the queue, or after a mark, and return the mark that follows them."""
-        first, tape = self.committed if after is None else after, self._tape
-        stop = first + (1 if events[0].ndim == 1 else len(events[0]))
-        if stop - tape.first > len(tape.rows):
-            tape = self._tape = tape.keeping(self.filed.events, first, stop - first)
-        tape.write(first, events)
-        self._staged = stop
-        return stop
+        first = self.committed if after is None else after
+        self._tape, self._staged = self._tape.staging(self._held[1].events, first, events)
+        return self._staged
 
     def rehearse(self, function: Any, *arguments: Any) -> None:
         """Run a call that uses up the large leaves on copies of them, so that it is compiled.

@@ -5,7 +5,7 @@ the saved ones do not fit, the model is refitted.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -13,6 +13,8 @@ import numpy as np
 
 from bayesbandits._backend import inline
 from bayesbandits.agent.runtime.engine import Engine
+from bayesbandits.agent.runtime.stalled import HEARD, Stalled
+from bayesbandits.agent.runtime.tape import unpack_event
 from bayesbandits.agent.storage.packing import Arrays, require
 from bayesbandits.data.rows import Rows, Summary
 from bayesbandits.online.history import History
@@ -22,8 +24,10 @@ from bayesbandits.online.memory import Memory
 _CACHED = re.compile(r"learned/(\w+)/beliefs(/.*)?")
 
 
-def export(engine: Engine) -> tuple[dict[str, Any], Arrays]:
+def export(engine: Engine | Stalled) -> tuple[dict[str, Any], Arrays]:
     """Copies of all that an engine has learned, and its random state."""
+    if isinstance(engine, Stalled):
+        return dict(engine.meta), engine.arrays()
     progress, filed = engine.progress, engine.progress.filed
     arrays = {"queue": progress.queue, "words": filed.memory.words}
     arrays |= {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(engine.state)}
@@ -43,11 +47,22 @@ def export(engine: Engine) -> tuple[dict[str, Any], Arrays]:
     return meta, {name: np.array(array) for name, array in arrays.items()}
 
 
+def is_version_1(meta: Mapping[str, Any]) -> bool:
+    """Whether an engine was saved by version 1, and has not run since."""
+    return "filed" not in meta
+
+
 @inline
-def restore(engine: Engine, meta: Mapping[str, Any], arrays: Arrays) -> None:
-    """Fill a new engine with what `export` gave, after checking that it fits."""
-    if "filed" not in meta:
-        meta, arrays = _from_version_1(engine, meta, arrays)
+def restore(
+    engine: Engine, meta: Mapping[str, Any], arrays: Arrays, changed: Collection[str] = ()
+) -> None:
+    """Fill a new engine with what `export` gave, after checking that it fits.
+
+    Args:
+        changed: The models that are not those that were saved. They take only their rows.
+    """
+    if is_version_1(meta):
+        meta, arrays = _from_version_1(engine, meta, arrays, changed)
     if meta["slots"] != engine.space.n_actions:
         require(0 < meta["slots"] - engine.space.n_actions < meta["slots"], "the actions")
         engine.restart(meta["slots"])
@@ -61,12 +76,16 @@ def restore(engine: Engine, meta: Mapping[str, Any], arrays: Arrays) -> None:
     engine.rng.bit_generator.state = meta["random"]
     memory.words = _saved(arrays, "words", memory.words)
     progress.resume(state, memory, queue, filed, filed + applied, rounds)
-    if stale:
+    if HEARD in arrays:
+        engine.learn(unpack_event(_saved(arrays, HEARD, queue, len(arrays[HEARD]))))
+    if stale or changed or HEARD in arrays:
         progress.refit(list(memory.learners))
 
 
-def sites(engine: Engine) -> dict[str, list[Any]]:
+def sites(engine: Engine | Stalled) -> dict[str, list[Any]]:
     """The name and shape of the latent sites of each of the user's own models, in order."""
+    if isinstance(engine, Stalled):
+        return engine.sites
     return {
         name: [[site, list(shape)] for site, shape in program.outline.latents]
         for name, model in engine.core.models.items()
@@ -126,7 +145,7 @@ def _placed(path: str) -> str:
 
 
 def _from_version_1(
-    engine: Engine, meta: Mapping[str, Any], arrays: Arrays
+    engine: Engine, meta: Mapping[str, Any], arrays: Arrays, changed: Collection[str]
 ) -> tuple[dict[str, Any], Arrays]:
     """Version 1 kept every part of the state side by side, and did not count events."""
     upgraded = {}
@@ -135,10 +154,12 @@ def _from_version_1(
         if kind == "state" and path != "rounds":
             has_learned = f"state/{path.split('/')[0]}/kept" in arrays
             name = _placed(f"{'learned' if has_learned else 'own'}/{path}")
-        if not name.startswith("summary/contexts/"):  # which nothing read
+        is_gone = kind in ("state", "summary") and path.split("/")[0] in changed
+        if not (is_gone or name.startswith("summary/contexts/")):  # which nothing read
             upgraded[name] = array
     upgraded["queue"] = np.pad(arrays["queue"], [(0, 0), (0, 1)])  # events had no order
     blank = export(engine)[1]
-    added = {name: blank[name] for name in blank if re.search("/is_worn$|/stand_ins/", name)}
+    new = "|".join(["/is_worn$", "/stand_ins/", *(f"/learned/{name}/" for name in changed)])
+    added = {name: blank[name] for name in blank if re.search(new, name)}
     counts = {"slots": engine.space.n_actions, "filed": int(meta["rounds"])}
     return {**meta, **counts}, added | upgraded

@@ -48,15 +48,23 @@ class Tape:
         rows[: stop - start] = self.between(start, stop)
         return Tape(rows, start)
 
-    def write(self, start: int, events: Event) -> None:
-        """Put one event in float64, or many along a leading axis, from number `start` on."""
+    def staging(self, keep: int, start: int, events: Event) -> tuple["Tape", int]:
+        """Put one event in float64, or many along a leading axis, from number `start` on.
+
+        Returns:
+            This tape, or a longer one of the events from `keep`; and the number after the last.
+        """
         x, place = events[0], start - self.first
-        if x.ndim == 1:
+        count = 1 if (is_one := x.ndim == 1) else len(x)
+        if place + count > len(self.rows):
+            return self.keeping(keep, start, count).staging(keep, start, events)
+        if is_one:
             vectors = x.tobytes(), events[1].tobytes(), events[2].tobytes()
             self._packer.pack_into(self._numbers, 8 * place * self._size, *vectors, *events[3:])
-            return
+            return self, start + 1
         width, rows = x.shape[-1], self.rows[place : place + len(x)]
         for i, features in enumerate(events[:3]):
             rows[:, i * width : (i + 1) * width] = features
         for i, column in enumerate(events[3:]):
             rows[:, 3 * width + i] = column
+        return self, start + count

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from bayesbandits.agent.keeper import Keeper
 from bayesbandits.agent.ledger.ids import KeyStates
 from bayesbandits.agent.runtime import snapshot
+from bayesbandits.agent.runtime.stalled import Stalled
 from bayesbandits.agent.settings import Settings
 from bayesbandits.agent.state import COUNTS, AgentState, Clock
 from bayesbandits.agent.storage import container, packing, recipes
@@ -15,10 +18,15 @@ from bayesbandits.agent.storage.migration import upgraded
 from bayesbandits.agent.storage.packing import Arrays, require
 from bayesbandits.agent.storage.recipes import MissingPartError
 from bayesbandits.data.actions import Actions, as_labels
+from bayesbandits.data.messages import warn
 from bayesbandits.models.binding import ModelError
 from bayesbandits.policies.base import check_policy
 
 BOUNDS = ("max_pending", "max_log", "max_megabytes", "max_ids", "max_categories")
+STALLED = (
+    "Until then this agent keeps its log and takes feedback, but cannot decide or predict. Save "
+    "it, and pass the mended model to Agent.load."
+)
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -126,12 +134,28 @@ def unpack(
     state.ledger.forgotten, state.fitted, state.fingerprints = map(keys, ("ids", "fitted", "rows"))
     require((meta["engine"] is None) == (meta["encoder"] is None), "the models")
     if meta["engine"] is not None:
-        state.engine = state.engine_for(state.encoder)
-        for name, sites in snapshot.sites(state.engine).items():
-            if sites != (saved := meta["sites"][name]):
-                raise MissingPartError(
-                    f"The {name} model was saved with the sites {saved}, but now has {sites}. "
-                    "Pass the model that the agent was saved with."
-                )
-        snapshot.restore(state.engine, meta["engine"], group("engine"))
+        state.engine = _engine(state, meta["engine"], meta["sites"], group("engine"))
     return state
+
+
+def _engine(state: AgentState, meta: Mapping[str, Any], sites: Any, arrays: Arrays) -> Any:
+    """Version 1 took models that are now refused, so its files open with those or with others."""
+    try:
+        engine = state.engine_for(state.encoder)
+    except ModelError as error:
+        if not snapshot.is_version_1(meta):
+            raise
+        warn(refusal := f"{error} {STALLED}")
+        return Stalled(refusal, meta, sites, arrays, len(state.encoder.terms))
+    changed = {name: new for name, new in snapshot.sites(engine).items() if new != sites[name]}
+    for name, new in changed.items():
+        difference = f"The {name} model was saved with the sites {sites[name]}, but now has {new}."
+        if not snapshot.is_version_1(meta):
+            raise MissingPartError(f"{difference} Pass the model that the agent was saved with.")
+        folded = arrays.get(f"summary/{name}/weight", np.zeros(1)).sum()
+        lost = (
+            f" It cannot use the summary of {folded:,.0f} older ones: fit your logs on a new agent."
+        )
+        warn(f"{difference} It is refitted on the saved rows.{lost if folded else ''}")
+    snapshot.restore(engine, meta, arrays, changed)
+    return engine

@@ -116,9 +116,8 @@ class Agent:
         with (keeper := self._keeper).lock:
             state = keeper.state()
             request = read_request(state, state.reader(), context, candidates, allowed)
-            return keeper.change(
-                deciding.decide, request, self._catch_up(state, 0), propensities, id
-            )
+            now = self._catch_up(state, 0)
+            return keeper.change(deciding.decide, request, now, propensities, id)
 
     def decide_top(
         self,
@@ -220,12 +219,10 @@ class Agent:
         given = {k: v for k, v in dict(locals()).items() if k not in ("self", "decisions")}
         if isinstance(decisions, str | bytes | dict | Decision):
             raise TypeError("decisions must be a list. For one decision use observe.")
-        if not isinstance(decisions, Decisions):
-            decisions = (
-                as_column(decisions).tolist()
-                if hasattr(decisions, "__array__")
-                else list(decisions)
-            )
+        if hasattr(decisions, "__array__"):
+            decisions = as_column(decisions).tolist()
+        elif not isinstance(decisions, Decisions):
+            decisions = list(decisions)
         return self._change(intake.observe_batch, decisions, given)
 
     def fit(
@@ -339,15 +336,11 @@ class Agent:
 
     def log(self) -> "pd.DataFrame":
         """The recent decisions and their feedback, as `fit` and `bb.evaluate` take them."""
-        with inspecting(self, refit=False):
-            state = self._keeper.copy()
-        return reports.log(state)
+        return reports.log(self._copy())
 
     def candidate_log(self) -> "pd.DataFrame":
         """The candidates of the decisions in `log`, a row each: store it beside a stored log."""
-        with inspecting(self, refit=False):
-            state = self._keeper.copy()
-        return reports.candidate_log(state)
+        return reports.candidate_log(self._copy())
 
     def save(self, path: PathOrFile) -> None:
         """Write everything to one file, atomically; or to an open binary file. It holds no code."""
@@ -387,12 +380,7 @@ class Agent:
         Raises:
             bb.FileError: The file is truncated, altered, oversized or from a newer version.
         """
-        parts = {
-            "policy": policy,
-            "reward": reward,
-            "compliance": compliance,
-            "inference": inference,
-        }
+        parts = dict(policy=policy, reward=reward, compliance=compliance, inference=inference)
         own_seed = _as_seed(seed) if worker is not False or seed is not None else None
         given = {name: part for name, part in parts.items() if part is not None}
         state = saving.load(path, given, clock, max_bytes, bounds)
@@ -449,6 +437,10 @@ class Agent:
 
     def _start(self, state: AgentState) -> None:
         self._keeper, self._saving = Keeper(state), threading.RLock()
+
+    def _copy(self) -> AgentState:
+        with inspecting(self, refit=False):
+            return self._keeper.copy()
 
     def _change(self, step: Any, *arguments: Any) -> Any:
         with self._keeper.lock:

@@ -12,7 +12,8 @@ from bayesbandits import _checks
 from bayesbandits.agent import learning
 from bayesbandits.agent.decision import NO_SLATE, Decision, Decisions, as_id
 from bayesbandits.agent.ledger import ids
-from bayesbandits.agent.ledger.store import ID_BYTES, ROW_BYTES, Proposal
+from bayesbandits.agent.ledger.rules import some
+from bayesbandits.agent.ledger.store import Proposal, row_bytes
 from bayesbandits.agent.lookup import recall, remembered
 from bayesbandits.agent.offering import Request, Requests
 from bayesbandits.agent.runtime.engine import Engine
@@ -30,10 +31,9 @@ def decide(
 ) -> Decision:
     """Make one decision."""
     (encoder, context, unlisted, menu), ledger = request, state.ledger
-    size = ROW_BYTES + context.nbytes + menu.size()
+    size = row_bytes(len(context), menu, id is not None)
     if id is not None:
-        id, size = as_id(id), size + ID_BYTES
-        if ledger.find(id) is not None or remembered(state, id) != ids.UNSEEN:
+        if ledger.find(id := as_id(id)) is not None or remembered(state, id) != ids.UNSEEN:
             raise _used(id)
     engine, x = state.adopt(encoder), encoder.features(context, menu.items)
     if _is_explicit(state, propensities):
@@ -56,19 +56,16 @@ def decide_batch(
 ) -> Decisions:
     """Make an independent decision for each context."""
     own_ids = None if own_ids is None else _unused_ids(state, own_ids, requests)
-    n, explicit = len(requests.rows), _is_explicit(state, propensities)
-    chosen, shares = (
-        np.empty(n, int),
-        np.empty((n, len(requests.menu.labels))) if explicit else None,
+    chosen, menu = np.empty(len(requests.rows), int), requests.menu
+    shares = (
+        np.empty((len(chosen), len(menu.labels))) if _is_explicit(state, propensities) else None
     )
     for at, engine, x, allowed in _chunks(state, requests):
         if shares is None:
             chosen[at] = engine.choose_batch(x, allowed)
         else:
             chosen[at], shares[at] = _draw(state, engine, x, allowed)
-    return _issue(
-        state, requests, now, chosen, shares, requests.menus(requests.menu.allowed), own_ids
-    )
+    return _issue(state, requests, now, chosen, shares, requests.menus(menu.allowed), own_ids)
 
 
 def decide_top(
@@ -157,34 +154,14 @@ def _issue(
         check += ids.row_hashes(items if items.ndim == 3 else items[None])
     check >>= np.uint64(32)
     if slots is not None:
-        rows, contexts, check = (a.repeat(slots, axis=0) for a in (rows, contexts, check))
-        unlisted, slot = (
-            unlisted if unlisted is None else unlisted.repeat(slots, axis=0),
-            np.arange(n) % slots,
-        )
-        slate = (
-            ids.issued_key(np.full(n, ledger.stream, "u8"), (serials - slot).astype("u8"), check)
-            >> 2,
-            slot,
-        )
-    size = (
-        ROW_BYTES
-        + 8 * contexts.shape[1]
-        + (n and menus[0].size())
-        + ID_BYTES * (own_ids is not None)
-    )
+        owner, slot = np.divmod(np.arange(n), slots)
+        rows, contexts, unlisted, check = some((rows, contexts, unlisted, check), owner)
+        first = (serials - slot).astype("u8")
+        slate = ids.issued_key(np.full(n, ledger.stream, "u8"), first, check) >> 2, slot
+    size = n and row_bytes(contexts.shape[1], menus[0], own_ids is not None)
     propensity = math.nan if shares is None else shares[np.arange(n), chosen]
-    numbers = (
-        now,
-        chosen,
-        propensity,
-        size,
-        ledger.stream,
-        (check + chosen.astype("u8")) % 2**32,
-        state.order,
-        1.0,
-        *slate,
-    )
+    check = (check + chosen.astype("u8")) % 2**32
+    numbers = now, chosen, propensity, size, ledger.stream, check, state.order, 1.0, *slate
     made = Proposal(*(np.broadcast_to(column, n) for column in numbers))
     if n:
         ledger.append(made, contexts, menus, own_ids, unlisted)
@@ -195,18 +172,8 @@ def _issue(
             "This batch is more than the agent may hold pending, so part of it has already expired "
             "and its feedback will not be learned. Raise max_pending and max_megabytes.",
         )
-    return Decisions(
-        rows,
-        serials,
-        made,
-        own_ids,
-        menus,
-        shares,
-        contexts,
-        unlisted,
-        requests.encoder,
-        ledger.token,
-    )
+    inputs = contexts, unlisted, requests.encoder
+    return Decisions(rows, serials, made, own_ids, menus, shares, *inputs, ledger.token)
 
 
 def _unused_ids(state: AgentState, given: Any, requests: Requests) -> np.ndarray:

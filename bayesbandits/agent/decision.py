@@ -41,16 +41,8 @@ class Decision:
     """
 
     __slots__ = (
-        "_inputs",
-        "_menu",
-        "_position",
-        "_shares",
-        "action",
-        "id",
-        "serial",
-        "slate",
-        "time",
-        "token",
+        *("id", "action", "time", "serial", "slate", "token"),
+        *("_inputs", "_menu", "_position", "_shares"),
     )
 
     def __init__(
@@ -94,6 +86,7 @@ class Decision:
             cells = _cells(encoder.context, raw[None], None if unlisted is None else unlisted[None])
             items = None if menu.items is None else _cells(encoder.items, menu.items, menu.unlisted)
             inputs = {"context": {name: one for name, (one,) in cells.items()}, "candidates": items}
+        slate, slot = self.slate
         return {
             "format": FORMAT,
             "id": self.id,
@@ -105,11 +98,7 @@ class Decision:
             "candidates": inputs["candidates"],
             "allowed": None if menu.allowed.all() else menu.allowed.tolist(),
             "probabilities": None if self._shares is None else self._shares.tolist(),
-            **(
-                {}
-                if self.slate == NO_SLATE
-                else {"slate": f"s{self.slate[0]:x}", "slot": self.slate[1]}
-            ),
+            **({} if slot < 0 else {"slate": f"s{slate:x}", "slot": slot}),
         }
 
     def to_json(self) -> str:
@@ -201,11 +190,7 @@ class Decisions(Sequence[Decision]):
     def __getitem__(self, at: Any) -> Any:
         if not isinstance(at, slice) and np.ndim(at) == 0:
             return self._decision(range(len(self))[at])
-        *columns, encoder, token = (getattr(self, name) for name in self.__match_args__)
-        taken = (
-            rules.some(c, at) if type(c) is Proposal else c if c is None else c[at] for c in columns
-        )
-        return Decisions(*taken, encoder, token)  # type: ignore[call-arg, arg-type]
+        return Decisions(*rules.some(tuple(getattr(self, n) for n in self.__match_args__), at))
 
     def __iter__(self) -> Iterator[Decision]:
         return map(self._decision, range(len(self)))
@@ -228,28 +213,13 @@ class Decisions(Sequence[Decision]):
 
     def _decision(self, i: int) -> Decision:
         """It gets copies, so that one decision that is kept does not keep its batch alive."""
-        made, serial = self._made, self.serials.item(i)
-        if self._own_ids is None:
-            id = issued_id(made.stream.item(i), serial, made.check.item(i))
-        else:
-            id = self._own_ids[i]
+        made, serial, own = self._made, self.serials.item(i), self._own_ids
+        id = issued_id(made.stream.item(i), serial, made.check.item(i)) if own is None else own[i]
         shares = None if self._shares is None else self._shares[i].copy()
         unlisted = None if self._unlisted is None else self._unlisted[i].copy()
-        inputs, slate = (
-            (self._encoder, self._contexts[i].copy(), unlisted),
-            (made.slate.item(i), made.slot.item(i)),
-        )
-        return Decision(
-            id,
-            made.time.item(i),
-            made.action.item(i),
-            self._menus[i],
-            shares,
-            inputs,
-            serial,
-            self.token,
-            slate,
-        )
+        inputs, time = (self._encoder, self._contexts[i].copy(), unlisted), made.time.item(i)
+        action, slate = made.action.item(i), (made.slate.item(i), made.slot.item(i))
+        return Decision(id, time, action, self._menus[i], shares, inputs, serial, self.token, slate)
 
 
 def as_id(value: Any, argument: str = "id") -> str:
@@ -290,12 +260,9 @@ def _parse(fields: Mapping[str, Any]) -> Decision:
             raise ValueError("its probabilities must be at least 0 and sum to 1")
     slate = NO_SLATE
     if "slate" in fields:
-        slate = (
-            int(fields["slate"][1:], 16) % 2**62,
-            _checks.count("slot", fields["slot"], 0) % 2**31,
-        )
+        slot = _checks.count("slot", fields["slot"], 0)
+        slate = int(fields["slate"][1:], 16) % 2**62, slot % 2**31
     menu = Menu(labels, Actions(labels).mask(fields["allowed"]))
     id, time = as_id(fields["id"]), as_seconds(fields["time"])
-    return Decision(
-        id, time, find(labels, fields["action"], "action"), menu, shares, inputs, slate=slate
-    )
+    action = find(labels, fields["action"], "action")
+    return Decision(id, time, action, menu, shares, inputs, slate=slate)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,18 @@ import numpy as np
 from bayesbandits.agent import intake, learning, repeats
 from bayesbandits.agent.ledger import rules
 from bayesbandits.agent.ledger.rules import MANY, Feedback
-from bayesbandits.agent.ledger.store import ID_BYTES, ROW_BYTES, Proposal
+from bayesbandits.agent.ledger.store import Proposal, row_bytes
 from bayesbandits.agent.state import AgentState
 from bayesbandits.data.actions import IS_UNKNOWN, NOT_GIVEN, LabelReader
 from bayesbandits.data.logs import AUTO, Events, read_log
 from bayesbandits.data.menus import Menu
 from bayesbandits.data.messages import listed
-from bayesbandits.data.tables import objects, read_numbers, read_times
+from bayesbandits.data.tables import Table, objects, read_numbers, read_times
+
+NOTHING_TAKEN = (
+    "log column {!r} is blank or unknown in every row, so its rewards teach nothing. Fill it in; "
+    "if every proposal was followed, name the column of proposals with taken=."
+)
 
 
 def read(state: AgentState, log: Any, **columns: Any) -> Events:
@@ -38,19 +44,17 @@ def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
             f"fit took these columns as the context: {listed(names)}. If any of them was not known "
             "when deciding, make a new agent. Pass context=[...] to name the context.",
         )
+    if events.taken.max() == IS_UNKNOWN and not is_own_log and not np.isnan(events.reward).all():
+        state.warnings += (NOTHING_TAKEN.format(columns["taken"]),)
     engine, now = state.adopt(events.encoder), state.now()
     known = repeats.recognise(state, events, checks=columns["id"] == AUTO)
     reward, is_open = _settled_rewards(state, events, now)
-    old = Feedback(
-        learned=MANY.where(_report_held(state, events, known.rows), rules.REWARD, known.learned)
-    )
-    new, _, _ = rules.merged(
-        old, events.proposed, (events.taken, reward, math.nan), False, False, MANY
-    )
+    is_reported, report = _report_held(state, events, known.rows), (events.taken, reward, math.nan)
+    old = Feedback(learned=MANY.where(is_reported, rules.REWARD, known.learned))
+    new = rules.merged(old, events.proposed, report, False, False, MANY)[0]
     is_new, is_rewarded = new.learned > old.learned, new.learned == rules.REWARD
-    new = new._replace(
-        status=MANY.where(is_new & ~is_open & ~is_rewarded, rules.DROPPED, new.status)
-    )
+    is_missing = is_new & ~is_open & ~is_rewarded
+    new = new._replace(status=MANY.where(is_missing, rules.DROPPED, new.status))
     engine.check_reward(reward[is_new & is_rewarded], "A reward in the log")
 
     order = state.order + _ranks(events, is_new)
@@ -61,16 +65,10 @@ def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
         _update_expired(state, known.rows[revived], rules.some(new, revived))
     if learning.has_due(state, now):
         learning.close_windows(state, now, state.ledger.pending + 1)
-    menus = events.offers
-    inputs = learning.Inputs(
-        events.context.__getitem__, menus.take if menus else None, menus.most if menus else 1
-    )
-    rest = (
-        reward,
-        MANY.where(compliance, events.weight, 0.0),
-        MANY.where(settles, events.weight, 0.0),
-        order,
-    )
+    inputs = learning.Inputs(events.context.__getitem__)
+    if events.offers is not None:
+        inputs = learning.Inputs(inputs.context, events.offers.take, events.offers.most)
+    rest = reward, *(MANY.where(mask, events.weight, 0.0) for mask in (compliance, settles)), order
     learning.teach_many(state, inputs, events.proposed, events.taken, rest, refit=True)
     state.revised = 0
     repeats.remember(state, events, known, is_new, is_rewarded)
@@ -97,9 +95,8 @@ def _settled_rewards(
         return events.reward, is_open
     if "time" in events.unused and not np.isin(status, rules.STATUS_NAMES).all():
         if (blank := np.isnan(times := read_times(events.table, "time"))).any():
-            raise ValueError(
-                f"{events.table.where('time', int(blank.argmax()))} is blank. Fill it in."
-            )
+            cell = events.table.where("time", int(blank.argmax()))
+            raise ValueError(f"{cell} is blank. Fill it in.")
         is_open |= times + settings.reward_window > now
     blank = np.isnan(events.reward) & (status != "expired") & (settings.default_reward is not None)
     reward = np.where(blank, settings.default_reward or 0.0, events.reward)
@@ -113,10 +110,7 @@ def _ranks(events: Events, is_new: np.ndarray) -> np.ndarray:
     nothing of when things happened.
     """
     with contextlib.suppress(ValueError):  # without a reward window, "time" may hold anything
-        if (
-            "time" in events.unused
-            and not np.isnan(times := read_times(events.table, "time")).any()
-        ):
+        if not np.isnan(times := _extra(events, "time", read_times)).any():
             return np.sort(times[is_new]).searchsorted(times)
     for action in dict.fromkeys(events.proposed[:1000].tolist()):
         rewards = events.reward[events.proposed == action]
@@ -138,10 +132,8 @@ def _report_held(state: AgentState, events: Events, rows: np.ndarray) -> np.ndar
         reward = np.where(np.isnan(rules.reopened(old, MANY).reward), reward, np.nan)
         takes |= (old.status != rules.DROPPED) & (reward == reward) & (reward != old.reward)
     if events.reason is not None:
-        reasons = ledger.reasons[rows[at]]
-        ledger.write(
-            "reasons", rows[at], np.where(reasons.astype(bool), reasons, events.reason[at])
-        )
+        kept = ledger.reasons[rows[at]]
+        ledger.write("reasons", rows[at], np.where(kept.astype(bool), kept, events.reason[at]))
     at, made, reward = at[takes], rules.some(made, takes), reward[takes]
     proposed, taken = events.proposed[at], events.taken[at]
     if events.offers is not None:
@@ -154,12 +146,10 @@ def _report_held(state: AgentState, events: Events, rows: np.ndarray) -> np.ndar
             f"{ledger.menus[row].labels[made.action[differs.argmax()]]!r}."
         )
     taken = np.where((taken == IS_UNKNOWN) & np.isnan(reward), NOT_GIVEN, taken)
-    times = (
-        read_times(events.table, "reward_time")[at] if "reward_time" in events.unused else np.nan
-    )
+    times = _extra(events, "reward_time", read_times)[at]
     if window is not None:
         times = np.where(times < made.time + window, times, made.time)
-    intake.apply(state, rows[at], intake.Report(taken, reward, np.broadcast_to(times, len(at))))
+    intake.apply(state, rows[at], intake.Report(taken, reward, times))
     marked[at] = True
     return marked
 
@@ -172,9 +162,8 @@ def _own_positions(
     reader = LabelReader(menu.labels)
     if taken >= 0:
         if not (found := reader.matches(logged.labels[taken])):
-            state.ledger.write(
-                "menus", row, menu.with_outside(logged.labels[taken], logged.items[taken])
-            )
+            longer = menu.with_outside(logged.labels[taken], logged.items[taken])
+            state.ledger.write("menus", row, longer)
         taken = found[0] if found else len(menu.labels)
     return next(iter(reader.matches(logged.labels[events.proposed[i]])), -1), taken
 
@@ -185,32 +174,29 @@ def _keep(
     """Put some rows that were learned into the ledger, as finished decisions."""
     if not len(at):
         return
-    ledger, table = state.ledger, events.table
+    ledger = state.ledger
     if events.offers is not None:
         menus = objects(list(map(events.offers.menu, at)))
     else:
         labels = state.named().labels
         allowed = np.ones((1, len(labels)), bool) if events.allowed is None else events.allowed[at]
         menus = np.resize(Menu(labels, allowed).under(allowed), len(at))
-    time = np.nan_to_num(read_times(table, "time")[at], nan=now) if "time" in events.unused else now
-    propensity = (
-        read_numbers(table, "propensity")[at] if "propensity" in events.unused else math.nan
+    time = np.nan_to_num(_extra(events, "time", read_times)[at], nan=now)
+    propensity = _extra(events, "propensity", read_numbers)[at]
+    own_ids = None if events.ids is None else objects(events.ids)
+    context, unlisted, own_ids, action, weight, reason = rules.some(
+        (events.context, events.unlisted, own_ids, events.proposed, events.weight, events.reason),
+        at,
     )
-    size = (
-        np.array([menu.size() for menu in menus])
-        + ROW_BYTES
-        + ID_BYTES
-        + 8 * events.context.shape[1]
-    )
-    made = Proposal(
-        time, events.proposed[at], propensity, size, ledger.stream, 0, order[at], events.weight[at]
-    )
-    own_ids = None if events.ids is None else objects(events.ids)[at]
-    unlisted = None if events.unlisted is None else events.unlisted[at]
-    rows = ledger.append(made, events.context[at], menus, own_ids, unlisted)
-    ledger.write("reasons", rows, events.reason[at])  # type: ignore[index]
-    learned = new.learned[at]
-    status = np.where(learned == rules.REWARD, rules.LEARNED, rules.DROPPED)
-    ledger.revise(
-        rows, size, Feedback(), Feedback(new.taken[at], new.reward[at], math.nan, learned, status)
-    )
+    size = np.array([row_bytes(context.shape[1], menu, True) for menu in menus])
+    made = Proposal(time, action, propensity, size, ledger.stream, 0, order[at], weight)
+    rows, new = ledger.append(made, context, menus, own_ids, unlisted), rules.some(new, at)
+    ledger.write("reasons", rows, reason)
+    status = np.where(new.learned == rules.REWARD, rules.LEARNED, rules.DROPPED)
+    ledger.revise(rows, size, Feedback(), new._replace(status=status))
+
+
+def _extra(events: Events, name: str, reader: Callable[[Table, str], np.ndarray]) -> np.ndarray:
+    """A column that a log may have beside its context; NaN if it has not."""
+    is_there = name in events.unused
+    return reader(events.table, name) if is_there else np.broadcast_to(np.nan, len(events))

@@ -130,16 +130,9 @@ def apply(state: AgentState, rows: Any, report: Report) -> Any:
         _revise(state, rows, made, old, base, new)
     elif not is_one:
         if (at := accepted & is_pending).any():
-            learning.record(
-                state, rows[at], rules.some(made, at), *(rules.some(f, at) for f in (old, new))
-            )
+            learning.record(state, *rules.some((rows, made, old, new), at))
         if (at := accepted & ~is_pending).any():
-            _revise(
-                state,
-                rows[at],
-                rules.some(made, at),
-                *(rules.some(f, at) for f in (old, base, new)),
-            )
+            _revise(state, *rules.some((rows, made, old, base, new), at))
     is_silent = (taken == NOT_GIVEN) & (report.reward != report.reward)
     ignored = where(adds | (fault > 0), LATE, where(is_silent & is_open, WAITING, REPEAT))
     return where(
@@ -151,7 +144,7 @@ def _revise(
     state: AgentState, rows: Any, made: Proposal, old: Feedback, base: Feedback, new: Feedback
 ) -> None:
     """Take back what a window's closing taught, and close it again with the report in it."""
-    ops = ONE if type(rows) is int else MANY
+    ops = rules.ops_for(rows)
     new = rules.closed(new, made.action, state.settings.default_reward, ops)
     state.revised += ops.count(old.status == rules.LEARNED)
     state.ledger.revise(rows, made.size, old, new)
@@ -164,9 +157,7 @@ def _take_one(
 ) -> tuple[int, float]:
     taken, reward, features, event, reason, time = parts
     if type(reward) is not float or not -LARGEST < reward < LARGEST:
-        reward = (
-            math.nan if reward is None or is_blank(reward) else _named("reward", as_number, reward)
-        )
+        reward = _named("reward", as_number, None if is_blank(reward) else reward)
     time = now if time is None or is_blank(time) or time != time else as_seconds(plain(time))
     row = locate(state, decision, time, in_batch)
     if row < 0:
@@ -175,10 +166,8 @@ def _take_one(
         code = _outside(state, row, taken, features)
     else:
         code = _position(state, state.ledger.menus[row], taken)
-    event, reason = (
-        event if event is None else _as_event(event),
-        reason if reason is None else _named("reason", as_reason, reason),
-    )
+    event = None if event is None else _as_event(event)
+    reason = None if reason is None else _named("reason", as_reason, reason)
     return apply(state, row, Report(code, reward, time, event, reason)), time
 
 
@@ -295,8 +284,7 @@ def _with_reason(old: str | None, new: str | None, binds: bool) -> str | None:
 
 def _refusal(state: AgentState, rows: Any, old: Feedback, report: Report, fault: Any) -> str:
     if type(rows) is not int:
-        at = np.flatnonzero(fault)[0]
-        rows, old, report, fault = rows[at], rules.some(old, at), rules.some(report, at), fault[at]
+        rows, old, report, fault = rules.some((rows, old, report, fault), np.flatnonzero(fault)[0])
     (id,), labels = state.ledger.ids_of([rows]), (state.actions or state.ledger.menus[rows]).labels
     if fault == rules.TAKEN_DIFFERS:
         was, now = (BLOCKED if k == WAS_BLOCKED else labels[k] for k in (old.taken, report.taken))

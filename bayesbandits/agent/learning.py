@@ -46,8 +46,8 @@ class Inputs(NamedTuple):
     """
 
     context: Callable[[np.ndarray], np.ndarray]
-    menus: Callable[[np.ndarray], Menus] | None
-    most: int
+    menus: Callable[[np.ndarray], Menus] | None = None
+    most: int = 1
 
 
 def record(state: AgentState, rows: Any, made: Proposal, old: Feedback, new: Feedback) -> None:
@@ -66,7 +66,7 @@ def teach(
         _count_closed(state, new, ops, sign)
     rest = reward, sign * made.weight * compliance, sign * made.weight * settles, made.order
     if ops is MANY:
-        inputs = Inputs(lambda at: ledger.contexts[rows[at]], None, 1)
+        inputs = Inputs(lambda at: ledger.contexts[rows[at]])
         if state.actions is None:
             menus = ledger.menus[rows]
             most = max((len(menu.allowed) for menu in menus), default=1)
@@ -99,7 +99,8 @@ def tally(
     if n := count(rewarded):
         counts["rewards"] += sign * n
         if state.reward_range is not None:
-            _watch_for_failures(state, [new.reward] if ops is ONE else new.reward[rewarded])
+            paid = new.reward if ops is ONE else new.reward[rewarded]
+            _watch_for_failures(state, *((paid, paid) if ops is ONE else (paid.min(), paid.max())))
     if count(missing) and not state.engine.is_refittable:  # type: ignore[union-attr]
         return compliance, rewarded | missing, ops.where(rewarded, new.reward, math.nan)
     return compliance, rewarded, ops.where(rewarded, new.reward, math.nan)
@@ -140,9 +141,7 @@ def close_windows(state: AgentState, now: float, most: int) -> None:
     rows = ledger.due(now - settings.reward_window, most)
     for each in rows.tolist() if len(rows) <= FEW else [rows]:
         made, old = ledger.read(each)
-        new = rules.closed(
-            old, made.action, settings.default_reward, ONE if type(each) is int else MANY
-        )
+        new = rules.closed(old, made.action, settings.default_reward, rules.ops_for(each))
         record(state, each, made, old, new if state.hears_rewards else rules.dropped(old))
 
 
@@ -187,9 +186,8 @@ def _features(
     starts, share = menus.starts[:-1], 1.0 * menus.allowed
     offered = encoder.features(np.repeat(context, np.diff(menus.starts), axis=0), menus.items)
     share[starts + action] = 1
-    center = (
-        np.add.reduceat(share[:, None] * offered, starts) / np.add.reduceat(share, starts)[:, None]
-    )
+    center = np.add.reduceat(share[:, None] * offered, starts)
+    center /= np.add.reduceat(share, starts)[:, None]
     return offered[starts + action], offered[starts + np.maximum(taken, 0)], center
 
 
@@ -199,11 +197,8 @@ def _shares(mask: bytes) -> np.ndarray:
     return np.frombuffer(mask, bool) / mask.count(1)
 
 
-def _watch_for_failures(state: AgentState, rewards: Any) -> None:
+def _watch_for_failures(state: AgentState, low: float, high: float) -> None:
     assert state.reward_range is not None
-    low, high = (
-        (min(rewards), max(rewards)) if len(rewards) == 1 else (rewards.min(), rewards.max())
-    )
     low, high = min(float(low), state.reward_range[0]), max(float(high), state.reward_range[1])
     state.reward_range = (low, high) if low > 0 else None
     if not state.warned and state.hears_only_successes():

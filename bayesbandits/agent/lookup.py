@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbandits.agent.decision import Decision, as_id
 from bayesbandits.agent.ledger import ids, rules
-from bayesbandits.agent.ledger.store import ID_BYTES, ROW_BYTES, Proposal
+from bayesbandits.agent.ledger.store import Proposal, row_bytes
 from bayesbandits.agent.state import AgentState
 from bayesbandits.data.cells import unpadded
 from bayesbandits.data.menus import Menu
@@ -96,14 +96,10 @@ def _forgotten(state: AgentState, id: str, in_batch: bool) -> int:
     if known == ids.COMPLETE:
         return ~REPEAT
     # Only an issued id tells its age. Any other is older than all that is held.
-    parts = ids.parts_of(id)
-    is_own = parts is not None and parts[0] == ledger.stream and parts[1] < ledger.serial
-    age = (
-        ledger.serial - parts[1]
-        if parts and is_own
-        else min(ledger.serial, 2 * ledger.pending + ledger.settings.max_log)
-    )
-    ledger.note_delay(age)
+    if (parts := ids.parts_of(id)) and parts[0] == ledger.stream and parts[1] < ledger.serial:
+        ledger.note_delay(ledger.serial - parts[1])
+    else:
+        ledger.note_delay(min(ledger.serial, 2 * ledger.pending + ledger.settings.max_log))
     return ~LATE
 
 
@@ -121,23 +117,17 @@ def _adopt(state: AgentState, id: str, fields: Mapping[str, Any], slate: tuple[i
         table = Table("The decision's candidates", fields["candidates"], len(labels))
         items, item_columns = encoder.items.read_table(table)
         menu = Menu(labels, allowed, items, item_columns.unlisted(table, items))
+        action = labels.index(fields["action"])
     else:
         menu = Menu(actions.labels, np.zeros(len(actions.labels), dtype=bool))
         for k in np.flatnonzero(allowed).tolist():
             menu.allowed[actions.position(labels[k], f"Decision {id!r}")] = True
+        action = actions.position(fields["action"], f"Decision {id!r}")
     state.adopt(encoder.updated(columns, item_columns))
-    action = (
-        labels.index(fields["action"])
-        if actions is None
-        else actions.position(fields["action"], f"Decision {id!r}")
-    )
-    size = ROW_BYTES + ID_BYTES + context.nbytes + menu.size()
+    size = row_bytes(context.size, menu, True)
     propensity = math.nan if fields["propensity"] is None else fields["propensity"]
-    made = Proposal(
-        fields["time"], action, propensity, size, order=state.order, slate=slate[0], slot=slate[1]
-    )
+    made = Proposal(fields["time"], action, propensity, size, 0, 0, state.order, 1.0, *slate)
     avoid_ids(state, [id])
     state.counts["decisions"] += 1
-    return state.ledger.append(
-        made, context[0], menu, id, None if unlisted is None else unlisted[0]
-    )
+    context, unlisted = rules.some((context, unlisted), 0)
+    return state.ledger.append(made, context, menu, id, unlisted)

@@ -114,6 +114,10 @@ def as_table(data: Any, argument: str) -> Table:
         data = nw.from_arrow(data, backend="pyarrow")
     if is_into_dataframe(data):
         frame = nw.from_native(data, eager_only=True)
+        if not len(frame) and any("\r" in name for name in frame.columns):
+            raise ValueError(
+                f"{argument} has all its rows in its header. Read the file with eol_char='\\r'."
+            )
         return Table(argument, {c.name: c.to_native() for c in frame.iter_columns()}, len(frame))
     if isinstance(data, Mapping):
         sources = _named(data.items(), argument)

@@ -325,3 +325,9 @@ def test_a_discontinued_action_can_be_skipped():
 def test_the_models_are_told_in_what_order_a_logs_decisions_were_made(columns, expected):
     agent = uniform().fit(simple_log(4).assign(**columns), reason="taken")
     assert agent._state.ledger.proposals["order"][:4].tolist() == expected
+
+
+def test_a_log_whose_column_of_actions_taken_is_empty_is_not_passed_over_in_silence():
+    log = pd.DataFrame({"proposed": ["a", "b"], "did": None, "reward": 1.0})
+    with pytest.warns(UserWarning, match="'did' is blank or unknown in every row"):
+        bb.Agent(bb.Uniform(), ABC).fit(log, taken="did", context=[])

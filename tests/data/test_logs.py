@@ -155,3 +155,8 @@ def test_a_long_log_on_one_array_is_read_in_place_where_its_columns_lie_evenly(o
     x[-1, 2] = np.nan
     with pytest.raises(ValueError, match="column 'r', row 9999, is missing"):
         read(log, context=list(names))
+
+
+def test_a_file_whose_line_ends_were_missed_is_not_taken_for_an_empty_log():
+    with pytest.raises(ValueError, match="all its rows in its header"):
+        read(pl.read_csv(io.StringIO(CSV.replace("\n", "\r"))))

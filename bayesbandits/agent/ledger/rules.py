@@ -51,6 +51,11 @@ MANY = Ops(
 )
 
 
+def ops_for(rows: Any) -> Ops:
+    """`ONE` for a row of the ledger, and `MANY` for an array of them."""
+    return ONE if type(rows) is int else MANY
+
+
 class Feedback(NamedTuple):
     """All that is known of a decision's outcome, and how much of it has been learned.
 
@@ -92,23 +97,16 @@ def merged(
         reward = where(had, old.reward + where(has, paid, 0.0), paid)
         gains, reached = has & (reward != old.reward), COMPLIANCE
     else:
-        fault = where(
-            ops.count(had) and differ(old.reward, paid) & (fault == 0), REWARD_DIFFERS, fault
-        )
+        if ops.count(had):
+            fault = where(differ(old.reward, paid) & (fault == 0), REWARD_DIFFERS, fault)
         taken = where(has & (taken == NOT_GIVEN), action, taken)
-        reward, gains, reached = (
-            where(had, old.reward, paid),
-            has > had,
-            where(had | has, REWARD, COMPLIANCE),
-        )
+        reward, gains = where(had, old.reward, paid), has > had
+        reached = where(had | has, REWARD, COMPLIANCE)
     learned = where((taken >= WAS_BLOCKED) & (reached > old.learned), reached, old.learned)
     status = where(learned == REWARD, LEARNED, old.status)
     time = where(had | (has == 0), old.reward_time, time)
-    return (
-        _new(Feedback, (taken, reward, time, learned, status, 0)),
-        gains | (taken != old.taken),
-        fault,
-    )
+    new = _new(Feedback, (taken, reward, time, learned, status, 0))
+    return new, gains | (taken != old.taken), fault
 
 
 def closed(old: Feedback, action: Any, default: float | None, ops: Ops) -> Feedback:
@@ -162,6 +160,8 @@ def dropped(old: Feedback) -> Feedback:
     return old._replace(status=old.status + DROPPED)
 
 
-def some[T: tuple[Any, ...]](columns: T, at: Any) -> T:
-    """Some of the rows of a tuple of arrays, in which a single value or None stands for all."""
-    return _new(type(columns), (c[at] if isinstance(c, np.ndarray) else c for c in columns))
+def some[T](columns: T, at: Any) -> T:
+    """Some of the rows of nested tuples of arrays, in which any other value stands for all."""
+    if isinstance(columns, tuple):
+        return _new(type(columns), [some(one, at) for one in columns])
+    return columns[at] if isinstance(columns, np.ndarray) else columns

@@ -16,6 +16,7 @@ from bayesbandits.agent.ledger.ids import KeyStates
 from bayesbandits.agent.ledger.rules import LEARNED, NOTHING, PENDING, Feedback
 from bayesbandits.agent.settings import Settings
 from bayesbandits.data.cells import unpadded
+from bayesbandits.data.menus import Menu
 from bayesbandits.data.tables import objects
 
 
@@ -64,6 +65,11 @@ ID_BYTES = 150  # of a user's own id and its entry in the index
 LEAST_ROOM = 4096
 NO_FEEDBACK = Feedback()
 _new = tuple.__new__  # makes a named tuple in a third of the time
+
+
+def row_bytes(width: int, menu: Menu, has_own_id: bool) -> int:
+    """The `size` of a decision whose context has `width` columns."""
+    return ROW_BYTES + 8 * width + menu.size() + ID_BYTES * has_own_id
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -195,9 +201,8 @@ class Ledger:
     def write(self, name: str, rows: Any, values: Any) -> None:
         """Overwrite cells of one column."""
         column = getattr(self, name)
-        self.undo.append(
-            (name, column, rows, column.item(rows) if type(rows) is int else column[rows])
-        )
+        old = column.item(rows) if type(rows) is int else column[rows]
+        self.undo.append((name, column, rows, old))
         column[rows] = values
 
     def revise(self, rows: Any, size: Any, old: Feedback, new: Feedback) -> None:
@@ -274,11 +279,9 @@ class Ledger:
             times, serials = self._find_earliest(most)
             n = min(most, int(times.searchsorted(until, side="right")))
         self._earliest = times[n:], serials[n:]
-        rows = self.serials[: self.count].searchsorted(serials[:n])
-        rows = np.minimum(rows, self.count - 1)
-        return rows[
-            (self.serials[rows] == serials[:n]) & (self.feedback["status"][rows] == PENDING)
-        ]
+        rows = self.rows_of(serials[:n])
+        rows = rows[rows >= 0]
+        return rows[self.feedback["status"][rows] == PENDING]
 
     def has_due(self, until: float) -> bool:
         """False only if no pending decision was made by `until`."""
@@ -290,11 +293,8 @@ class Ledger:
         if type(rows) is int:
             self.note_delay(self.serial - self.serials.item(rows))
         else:
-            ages = 1.0 * (self.serial - self.serials[rows])
-            self.delays = (
-                self.delays[0] + float(ages.sum()),
-                self.delays[1] + float((ages**2).sum()),
-            )
+            ages, (total, squares) = 1.0 * (self.serial - self.serials[rows]), self.delays
+            self.delays = total + float(ages.sum()), squares + float((ages**2).sum())
 
     def note_delay(self, age: int) -> None:
         """Add to `delays` a reward that came `age` decisions after its own."""
@@ -354,9 +354,8 @@ class Ledger:
         for name in COLUMNS:
             old = getattr(self, name)
             if name == "contexts" and width > old.shape[1]:
-                old = np.pad(
-                    old[: self.count], [(0, 0), (0, width - old.shape[1])], constant_values=np.nan
-                )
+                added = np.full((self.count, width - old.shape[1]), np.nan)
+                old = np.hstack([old[: self.count], added])
             new = np.empty((capacity, *old.shape[1:]), old.dtype)
             if len(kept):
                 old.take(kept, axis=0, out=new[: len(kept)], mode="clip")

@@ -122,15 +122,11 @@ def unpack_ledger(
     require(((made.action >= 0) & (made.action < sizes)).all(), "the actions proposed")
     most = sizes if actions is None else len(actions.labels)
     require(((feedback.taken >= NOT_GIVEN) & (feedback.taken < most)).all(), "the actions taken")
-    require(
-        np.isin(feedback.learned, range(3)).all() and np.isin(feedback.status, range(4)).all(),
-        "the reports",
-    )
-    is_finite = np.isfinite(made.time + made.weight).all() and not np.isinf(feedback.reward).any()
-    require(
-        is_finite and made.weight.min() >= 0 and made.size.min() > 0,
-        "the times, weights or rewards",
-    )
+    is_known = np.isin(feedback.learned, range(3)) & np.isin(feedback.status, range(4))
+    require(is_known.all(), "the reports")
+    is_finite = np.isfinite(made.time + made.weight) & ~np.isinf(feedback.reward)
+    is_valid = is_finite & (made.weight >= 0) & (made.size > 0)
+    require(is_valid.all(), "the times, weights or rewards")
     is_pending = feedback.status == rules.PENDING
     ledger.pending, ledger.pending_bytes = int(is_pending.sum()), int(made.size[is_pending].sum())
 
@@ -140,9 +136,8 @@ def _number_columns(ledger: Ledger) -> Arrays:
     found: Arrays = {}
     for name in NUMBERS:
         column = getattr(ledger, name)[: ledger.count]
-        found |= {f"{name}/{part}": column[part] for part in column.dtype.names or ()} or {
-            name: column
-        }
+        fields = {f"{name}/{part}": column[part] for part in column.dtype.names or ()}
+        found |= fields or {name: column}
     return found
 
 
@@ -175,24 +170,15 @@ def _menus(
 def _column(
     n_terms: int, name: str, levels: Any, reserved: int, centre: float, *rest: Any
 ) -> Column:
+    (gaps, sample, is_open, is_added), reserved = rest, int(reserved)
     require(
-        _are_levels(levels or ()) and len(levels or ()) <= int(reserved) <= n_terms,
-        "the categories",
+        _are_levels(levels or ()) and len(levels or ()) <= reserved <= n_terms, "the categories"
     )
-    gaps, sample, is_open, is_added = rest
     sample = None if sample is None else tuple(map(float, sample))
     require(np.isfinite([float(centre), *(sample or ())]).all(), "the columns")
     levels = None if levels is None else tuple(levels)
-    return Column(
-        _text(name),
-        levels,
-        int(reserved),
-        float(centre),
-        bool(gaps),
-        sample,
-        bool(is_open),
-        bool(is_added),
-    )
+    rest = bool(gaps), sample, bool(is_open), bool(is_added)
+    return Column(_text(name), levels, reserved, float(centre), *rest)
 
 
 def _checked_rows(raw: np.ndarray, n: int, columns: Columns) -> np.ndarray:
@@ -200,10 +186,8 @@ def _checked_rows(raw: np.ndarray, n: int, columns: Columns) -> np.ndarray:
     for values, column in zip(raw.T, columns.columns or (), strict=True):
         levels = column.levels
         valid = np.isfinite(values) if levels is None else np.isin(values, np.arange(len(levels)))
-        require(
-            (valid | (np.isnan(values) & column.gaps)).all(),
-            f"the stored values of {column.name!r}",
-        )
+        valid |= np.isnan(values) & column.gaps
+        require(valid.all(), f"the stored values of {column.name!r}")
     return raw
 
 

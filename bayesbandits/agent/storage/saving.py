@@ -27,6 +27,7 @@ STALLED = (
     "Until then this agent keeps its log and takes feedback, but cannot decide or predict. Save "
     "it, and pass the mended model to Agent.load."
 )
+_AS_THEY_ARE = ("hears_rewards", "warned", "revised", "reward_range", "counts")
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -43,10 +44,7 @@ def pack(keeper: Keeper) -> tuple[dict[str, Any], Arrays]:
         "seed": state.seed,
         "settings": asdict(state.settings),
         "own_clock": state.clock is not None,
-        **{
-            name: getattr(state, name)
-            for name in ("hears_rewards", "warned", "revised", "reward_range", "counts")
-        },
+        **{name: getattr(state, name) for name in _AS_THEY_ARE},
         "actions": actions and {"labels": actions.labels, "retired": sorted(actions.retired)},
         "encoder": packing.pack_encoder(state.encoder),
         "sites": engine and snapshot.sites(engine),
@@ -112,22 +110,15 @@ def unpack(
             "This agent times its reward windows by your own clock, and on another they could "
             "all close at once. Pass it again: Agent.load(path, clock=...)."
         )
-    if meta["actions"] is not None:
-        labels, retired = (
-            as_labels(meta["actions"]["labels"], "actions"),
-            meta["actions"]["retired"],
-        )
+    if (named := meta["actions"]) is not None:
+        labels, retired = as_labels(named["labels"], "actions"), named["retired"]
         require(set(retired) < set(range(len(labels))), "the retired actions")
         actions = Actions(labels, frozenset(map(int, retired)))
-    state = AgentState.new(
-        recipes.build(meta["policy"], given), actions, meta["seed"], settings, clock
-    )
+    policy = recipes.build(meta["policy"], given)
+    state = AgentState.new(policy, actions, meta["seed"], settings, clock)
     state.hears_rewards, state.warned = bool(meta["hears_rewards"]), bool(meta["warned"])
-    state.counts, state.revised = (
-        {name: int(meta["counts"][name]) for name in COUNTS},
-        int(meta["revised"]),
-    )
-    seen = meta["reward_range"]
+    state.counts = {name: int(meta["counts"][name]) for name in COUNTS}
+    state.revised, seen = int(meta["revised"]), meta["reward_range"]
     state.reward_range = None if seen is None else (float(seen[0]), float(seen[1]))
     state.encoder = packing.unpack_encoder(meta["encoder"], settings)
     packing.unpack_ledger(meta["ledger"], group("ledger"), state.ledger, state.encoder, actions)

@@ -380,7 +380,8 @@ class Agent:
         Raises:
             bb.FileError: The file is truncated, altered, oversized or from a newer version.
         """
-        parts = dict(policy=policy, reward=reward, compliance=compliance, inference=inference)
+        parts = {"reward": reward, "compliance": compliance, "inference": inference}
+        parts["policy"] = policy
         own_seed = _as_seed(seed) if worker is not False or seed is not None else None
         given = {name: part for name, part in parts.items() if part is not None}
         state = saving.load(path, given, clock, max_bytes, bounds)

@@ -33,7 +33,8 @@ def decide(
     (encoder, context, unlisted, menu), ledger = request, state.ledger
     size = row_bytes(len(context), menu, id is not None)
     if id is not None:
-        if ledger.find(id := as_id(id)) is not None or remembered(state, id) != ids.UNSEEN:
+        id = as_id(id)
+        if ledger.find(id) is not None or remembered(state, id) != ids.UNSEEN:
             raise _used(id)
     engine, x = state.adopt(encoder), encoder.features(context, menu.items)
     if _is_explicit(state, propensities):

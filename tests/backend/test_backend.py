@@ -53,3 +53,11 @@ def test_the_answers_are_the_same_without_the_native_module():
         return subprocess.check_output([sys.executable, "-c", PROGRAM, mode], text=True)
 
     assert run("portable") == run("native")
+
+
+def test_a_compiled_call_sees_each_new_content_of_an_argument_buffer():
+    with jax.enable_x64(True):
+        (host, argument), total = argument_buffer(5), jax.jit(lambda a: a.sum())
+        for value in (1.0, 2.5):
+            host[:] = value
+            assert total(argument) == 5 * value

@@ -6,9 +6,10 @@ import sys
 import weakref
 from dataclasses import dataclass
 
+import jax
 import pytest
 
-from bayesbandits._backend import compiled, compiling
+from bayesbandits._backend import argument_buffer, compiled, compiling
 
 PROGRAM = """
 import sys

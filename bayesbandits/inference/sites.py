@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bayesbandits._backend import once
+
 # sigmoid(η) = Σ share · Φ(slope · η), to within 5e-5: a least-squares fit on 0 ≤ η ≤ 12.
 MIXTURE = ((0.25578, 0.905426), (0.583137, 0.576373), (0.161083, 0.363621))
 
@@ -53,17 +55,17 @@ def _rare_outcome(mean: Any, variance: Any) -> tuple[Any, Any, Any]:
     xp = _library(mean)
     if xp is np:
         from scipy.special import erfc
+
+        stored: Any = np.asarray
     else:
-        erfc = jax.lax.erfc
+        erfc, stored = jax.lax.erfc, once
     is_far = mean < -variance / 2
     at = xp.where(is_far, -mean - variance, mean)
-    value, first, second = 1e-300, 0.0, 0.0
-    for share, slope in MIXTURE:
-        rate = (slope**-2 + variance) ** -0.5
-        density = share / math.sqrt(2 * math.pi) * rate * xp.exp(-0.5 * (rate * at) ** 2)
-        value = value + share / 2 * erfc(-math.sqrt(0.5) * rate * at)
-        first, second = first + density, second + density * rate**2 * at
-    first = first / value
+    share, slope = np.transpose(MIXTURE).reshape(2, -1, *[1] * at.ndim)
+    rate = stored(1 / xp.sqrt(slope**-2 + variance))
+    density = stored(share / math.sqrt(2 * math.pi) * rate * xp.exp(-0.5 * (rate * at) ** 2))
+    value = 1e-300 + sum(stored(share / 2 * erfc(-math.sqrt(0.5) * rate * at)))
+    first, second = sum(density) / value, sum(density * rate**2) * at
     log_chance = xp.log(value) + xp.where(is_far, mean + variance / 2, 0.0)
     return log_chance, xp.where(is_far, 1 - first, first), first**2 + second / value
 

@@ -17,6 +17,7 @@ from bayesbandits.inference import predictive
 from bayesbandits.inference.base import Belief, Inference
 from bayesbandits.inference.choice import method_for
 from bayesbandits.inference.methods.closed_form import ClosedForm, has_closed_form
+from bayesbandits.inference.methods.ep import EP
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.target import Target
 from bayesbandits.online import growth
@@ -89,14 +90,15 @@ class Blockwise(Predictor):
     def can_wait(self, state: Learned) -> Any:
         """Two kinds of model wait until their rows have doubled.
 
-        Closed-form updates are exact, so a refit only scales the prior again, which changes next
-        to nothing once the rows are many and bear out the scale of the noise. And for a very
-        large model with fewer rows than weights, refits would be nearly all of the cost.
+        Closed-form updates are exact and EP's nearly so. A refit then only scales the prior again,
+        which changes next to nothing once the rows are many and bear out the scale of the noise.
+        And for a very large model with fewer rows than weights, refits would be nearly all of the
+        cost.
         """
         if self.is_exact or not predictive.has_marginals(state.target, state.beliefs):
             return np.bool_(self.is_exact)
         size, kept, fresh = self.target.size, _total(state.kept), _total(state.fresh)
-        is_settled = isinstance(self.inference, ClosedForm) & (kept >= SETTLED_ROWS * size)
+        is_settled = isinstance(self.inference, ClosedForm | EP) & (kept >= SETTLED_ROWS * size)
         if hasattr(state.beliefs, "rate"):
             variance = _total(state.beliefs.rate) / _total(state.beliefs.shape)
             is_settled &= (variance > 0.3) & (variance < 1.3)  # normal noise gives 2/π

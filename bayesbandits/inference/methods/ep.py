@@ -1,14 +1,14 @@
 """Expectation propagation for logistic regression."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from bayesbandits import _checks
-from bayesbandits._backend import pytree
+from bayesbandits._backend import once, pytree
 from bayesbandits.data.rows import Data, Rows
 from bayesbandits.inference import sites
 from bayesbandits.inference.beliefs.gaussian import Gaussian, covariance_factor
@@ -16,8 +16,8 @@ from bayesbandits.inference.methods.laplace import Laplace
 from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.target import Target
 
-DAMPING = 0.6  # the share of each sweep's change that is taken
-TOLERANCE = 0.02  # in posterior sds
+SWEPT_ROWS = 32  # at a time: a site costs so much that padding would be most of an early refit
+TOLERANCE = 0.04  # in posterior sds
 # Where log odds are known to within this variance, the likelihood is quadratic across them.
 SETTLED_VARIANCE = 0.05
 
@@ -29,10 +29,25 @@ class Matched(Gaussian):
     def update(self, target: Any, row: Rows) -> Self:
         offset, design = target.design(row.x)
         white = design @ self.factor
-        mean, variance = offset + design @ self.mean, white @ white
-        precision, shift = (row.weight * part for part in sites.matched(mean, variance, row.y))
+        mean, variance = once((offset + design @ self.mean, white @ white))
+
+        def quadratic() -> sites.Site:
+            score, information = target.derivatives(mean, row.y)
+            return sites.Site(information, information * mean + score)
+
+        site = jax.lax.cond(
+            variance < SETTLED_VARIANCE, quadratic, lambda: sites.matched(mean, variance, row.y)
+        )
+        precision, shift = (row.weight * part for part in site)
         pull = (shift - precision * mean) / (1 + precision * variance)
         return self.absorb(white, pull, precision)
+
+
+class _Sweep(NamedTuple):
+    belief: Gaussian
+    change: Any
+    share: Any  # of the next change that is taken; it falls whenever the changes do not
+    count: Any
 
 
 @dataclass(frozen=True)
@@ -79,29 +94,31 @@ class EP:
         if data.summary is not None:
             prior = prior[0] + data.summary.information, data.summary.score
 
-        def sweep(carry: tuple[Gaussian, Array, Array]) -> tuple[Gaussian, Array, Array]:
-            old, _, count = carry
+        few = replace(data, block=min(data.block, SWEPT_ROWS))
+
+        def sweep(last: _Sweep) -> _Sweep:
+            old, share = last.belief, last.share
             precision, shift = jax.tree.map(
-                jnp.add, prior, data.sum(lambda rows: _site_sums(target, old, rows))
+                jnp.add, prior, few.sum(lambda rows: _site_sums(target, old, rows))
             )
             # In the coordinates where the present belief is standard, damping mixes with I and 0.
             precision_gap = old.factor.T @ precision @ old.factor - jnp.eye(target.size)
-            root, _ = covariance_factor(
-                jnp.eye(target.size) + DAMPING * precision_gap, definite=True
-            )
-            step = DAMPING * root @ ((shift - precision @ old.mean) @ old.factor @ root)
+            root, _ = covariance_factor(jnp.eye(target.size) + share * precision_gap, definite=True)
+            step = share * root @ ((shift - precision @ old.mean) @ old.factor @ root)
             change = jnp.maximum(jnp.linalg.norm(step), jnp.abs(precision_gap).max() / 2)
-            return Gaussian(old.mean + old.factor @ step, old.factor @ root), change, count + 1
+            share = jnp.where(change > 0.8 * last.change, jnp.maximum(0.7 * share, 0.35), share)
+            new = Gaussian(old.mean + old.factor @ step, old.factor @ root)
+            return _Sweep(new, change, share, last.count + 1)
 
-        latest = data.read(jnp.maximum(data.stop - 32, data.start), 32)
+        latest = data.read(jnp.maximum(data.stop - SWEPT_ROWS, data.start), SWEPT_ROWS)
         variance = start.marginal(target.design(latest.x)[1])[1] ** 2
         is_loose = latest.weight @ (variance - SETTLED_VARIANCE) > 0
-        found, change, _ = jax.lax.while_loop(
-            lambda carry: (carry[1] > TOLERANCE) & (carry[2] < self.max_sweeps),
+        found, change, *_ = jax.lax.while_loop(
+            lambda last: (last.change > TOLERANCE) & (last.count < self.max_sweeps),
             sweep,
-            (Gaussian(start.mean, start.factor), jnp.where(is_loose, jnp.inf, 0.0), jnp.array(0)),
+            _Sweep(Gaussian(start.mean, start.factor), jnp.where(is_loose, jnp.inf, 0.0), 1.0, 0),
         )
-        converged = start.info["converged"] & (change < 5 * TOLERANCE)
+        converged = start.info["converged"] & (change < 3 * TOLERANCE)
         return Matched(found.mean, found.factor, {"converged": converged})
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandits._backend import as_key, at_block, compiled, over_runs, pick, select, with_block
+from bayesbandits._backend import as_key, at_block, compiled, over_runs, pick, with_block
 from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.target import Target
@@ -28,6 +28,7 @@ class Learned[Extra](NamedTuple):
         refitted_at: The round of the last refit.
         is_worn: Whether an update has found that a refit should not wait.
         extra: What one kind of learner keeps between refits.
+        limits: Those of a `Bounded` learner.
     """
 
     target: Any
@@ -37,6 +38,7 @@ class Learned[Extra](NamedTuple):
     refitted_at: Any
     is_worn: Any
     extra: Extra
+    limits: Any = None
 
     @classmethod
     def start(cls, target: Any, beliefs: Any, blocks: int, extra: Any = None) -> "Learned":
@@ -275,7 +277,8 @@ def group_of(data: Data, group: int) -> tuple[Rows, Summary | None]:
     """On the host, a copy of one group's rows, with their present weights, and its summary."""
     index = np.arange(data.start[group], data.stop[group])
     index = index if data.order is None else data.order[index]
-    return Rows(*(np.asarray(column[index]) for column in data.rows)), pick(data.summary, group)
+    rows = Rows(*(np.asarray(column[index]) for column in data.rows))
+    return data.prepare(rows) if data.prepare else rows, pick(data.summary, group)
 
 
 def map_leading[T](function: Callable[[Any, Data], T], tree: Any, data: Data) -> T:
@@ -300,8 +303,11 @@ def _refit_runs(
     def one(run: tuple[Any, ...], data: Data) -> tuple[Learned, Summary | None]:
         old, needed, (words, kept, now, is_due) = run
         key = jax.random.fold_in(as_key(words), now.astype(jnp.uint32))
-        new = learner.refit(old.refitted(kept, now), data, key, *needed)
-        return select(is_due, new, (old, data.summary))
+        return jax.lax.cond(
+            is_due,
+            lambda: learner.refit(old.refitted(kept, now), data, key, *needed),
+            lambda: (old, data.summary),
+        )
 
     return map_leading(one, (state, needed, refit), data)
 

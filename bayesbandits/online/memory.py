@@ -85,7 +85,7 @@ class Memory:
         rounds, due = np.asarray(state.rounds), {}
         for name, learner in self.learners.items():
             learned = state.learned[name]
-            counts = to_numpy(learned._replace(target=None, beliefs=None, extra=None))
+            counts = to_numpy(learned._replace(target=None, beliefs=None, extra=None, limits=None))
             can_wait = functools.partial(learner.can_wait, learned)
             due[name] = self.schedule.is_due(events, rounds, counts, can_wait)
         return self._refit(state, due)

@@ -25,6 +25,7 @@ from bayesbandits.models.builtin import linear, logistic
 from bayesbandits.online import events
 from bayesbandits.online.additive import AdditiveLearner
 from bayesbandits.online.blockwise import Blockwise
+from bayesbandits.online.bounded import Bounded
 from bayesbandits.online.events import Lesson, Offer
 from bayesbandits.online.learner import Learned, Learner, Predictor, State
 from bayesbandits.online.schedule import LONGEST_GAP, Schedule
@@ -60,6 +61,7 @@ class ModelCore(Core):
         compliance: None ignores compliance, and the value of an action is f.
         override: The learner of b, or None if b is the fixed `override_value`.
         credit: Which rounds teach f; see `CompliancePolicy`.
+        bounded: The models in which one row's influence is bounded.
     """
 
     rule: Rule
@@ -68,6 +70,7 @@ class ModelCore(Core):
     override: OverrideLearner | WorthLearner | None = None
     override_value: float = 0.0
     credit: str = "taken"
+    bounded: tuple[str, ...] = ()
 
     @property
     def models(self) -> dict[str, Predictor]:
@@ -77,7 +80,8 @@ class ModelCore(Core):
     @functools.cached_property
     def learners(self) -> dict[str, Learner]:
         stand_ins = {} if self.override is None else {"stand_ins": self.override.stand_ins}
-        return {**stand_ins, **self.models}
+        bounded = {n: Bounded.around(one) for n, one in self.models.items() if n in self.bounded}
+        return {**stand_ins, **self.models, **bounded}
 
     @property
     def has_slots(self) -> bool:
@@ -125,7 +129,8 @@ class RewardPolicy:
 
     Args:
         reward: A model of the reward. None: `bb.models.auto()` for named actions under a policy
-            that models compliance, if no other method than EP is named; else `bb.models.linear()`.
+            that models compliance, if no other method than EP is named; else `bb.models.linear()`,
+            which for candidates under such a policy also withstands wild values.
         inference: One method for all models, or a dict by "reward" and "compliance". None: each
             model's default.
         half_life: The observed rounds after which a row weighs half. None never forgets.
@@ -191,10 +196,13 @@ class RewardPolicy:
             return model
         return Additive() if self.learns_form and self._suits_auto(name) else PLAIN[name]
 
+    def _is_bounded(self, name: str, space: Space) -> bool:
+        """Whether a plain model with limits stands in for `auto`, as it does for candidates."""
+        is_default = getattr(self, name) is None and isinstance(self._model(name), Additive)
+        return is_default and space.n_actions is None
+
     def _learner(self, name: str, space: Space, lesson: Lesson) -> Predictor:
-        model = self._model(name)
-        if isinstance(model, Additive) and space.n_actions is None and getattr(self, name) is None:
-            model = PLAIN[name]
+        model = PLAIN[name] if self._is_bounded(name, space) else self._model(name)
         if isinstance(model, Additive):
             return AdditiveLearner.of(
                 model, space, lesson, BINARY if name == "compliance" else None
@@ -241,7 +249,9 @@ class CompliancePolicy(RewardPolicy):
         reward: Any = core.reward
         if self.credit == "checked" and space.n_actions is None and reward.is_linear:
             reward = ReplacementLearner.replacing(reward)
+        bounded = tuple(name for name in PLAIN if self._is_bounded(name, space))
         core = replace(core, reward=reward, compliance=compliance, credit=self.credit)
+        core = replace(core, bounded=bounded + ("override",) * ("reward" in bounded))
         if self.override_value is None:
             if reward.is_flexible and space.n_actions:
                 return replace(core, override=WorthLearner.beside(reward, space))

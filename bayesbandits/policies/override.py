@@ -183,9 +183,8 @@ class OverrideLearner(Blockwise):
             )
 
         stats = moments(data, columns, True, products=True)
-        assert stats.products is not None
         unit = jnp.where(stats.center[2] > 0, stats.center[2], 1.0)
-        slope = (stats.products[0, 1] + unit**2) / (stats.products[0, 0] + unit**2)
+        slope = _slope(stats.products, unit)
         return anchor._replace(level=stats.center[1] - slope * stats.center[0], slope=slope), unit
 
     def _center(self, x: Array) -> Array:
@@ -197,7 +196,13 @@ class OverrideLearner(Blockwise):
         return row._replace(x=x, y=row.y - anchor.level - anchor.slope * predicted)
 
     def _residuals(self, anchor: Anchor, data: Data) -> Data:
-        return replace(data, prepare=jax.vmap(lambda row: self._residual(anchor, row)))
+        first = data.prepare or (lambda rows: rows)
+        return replace(data, prepare=jax.vmap(lambda row: self._residual(anchor, first(row))))
+
+
+def _slope(products: Any, unit: Array) -> Array:
+    """The slope of y on m from their centred cross products, under the prior N(1, 1)."""
+    return (products[0, 1] + unit**2) / (products[0, 0] + unit**2)
 
 
 def _shrunk(target: LinearTarget, data: Data) -> LinearTarget:

@@ -12,7 +12,6 @@ from bayesbandits import _checks
 from bayesbandits._backend import embedded, select
 from bayesbandits.data.rows import Data, Rows, Summary
 from bayesbandits.data.space import Space
-from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.projection import Projection, through
 from bayesbandits.online import events
 from bayesbandits.online.blockwise import SETTLED_ROWS, Blockwise
@@ -27,6 +26,7 @@ from bayesbandits.online.learner import (
     is_folded,
     pooled,
 )
+from bayesbandits.online.wrapping import Wrapping
 from bayesbandits.policies.base import Core, Policy, check_policy
 from bayesbandits.policies.model_core import ModelCore, RewardPolicy
 
@@ -63,16 +63,8 @@ class ContextLearner(Learner):
 
 
 @dataclass(frozen=True)
-class Reprojecting(Learner):
+class Reprojecting(Wrapping):
     """Wraps a learner, so that it takes up the latest components before each refit."""
-
-    inner: Learner
-
-    def init(self, key: Array) -> Learned:
-        return self.inner.init(key)
-
-    def update(self, state: Learned, row: Rows) -> Learned:
-        return self.inner.update(state, row)
 
     def refit(
         self, state: Learned, data: Data, key: Array, *needed: Learned
@@ -81,20 +73,6 @@ class Reprojecting(Learner):
         view = select(is_folded(data), view, view.following(needed[0].target.view))
         state = state._replace(target=replace(state.target, view=view))
         return self.inner.refit(state, data, key, *needed[1:])
-
-    def fold(self, state: Learned, data: Data) -> Summary | None:
-        return self.inner.fold(state, data)
-
-    def can_wait(self, state: Learned) -> Any:
-        return self.inner.can_wait(state)
-
-    def posterior(self, state: Learned, data: Data, block: int) -> Posterior:
-        return self.inner.posterior(state, data, block)
-
-    def grown(
-        self, old: Learned, new: Learned, rows: SomeRows
-    ) -> tuple[Learned, np.ndarray | None]:
-        return self.inner.grown(old, new, rows)
 
 
 @dataclass(frozen=True)
@@ -110,10 +88,7 @@ class ProjectedCore(Core):
 
     @functools.cached_property
     def learners(self) -> dict[str, Learner]:
-        wrapped = {
-            name: Reprojecting(model.lesson, model.layout, ("contexts", *model.needs), model)
-            for name, model in self.models.items()
-        }
+        wrapped = {name: Reprojecting.around(one, "contexts") for name, one in self.models.items()}
         return {"contexts": self.contexts, **self.inner.learners, **wrapped}
 
     @property

@@ -29,6 +29,7 @@ from bayesbandits.online.learner import Learned, RowLayout
 
 LATEST = 30  # replacements used, for each coefficient
 UNCHECKED = 10  # complied rounds, for each coefficient, before which they need span nothing
+CONFLICT = 2.0  # sds of the Chow statistic, at which about 3% of honest replacements are dropped
 FADE_FROM = 300  # complied rounds, for each coefficient, from which they weigh less
 
 
@@ -117,6 +118,7 @@ def _agree(target: LinearTarget, own: Summary, other: Summary) -> Array:
     squares, rank = jax.vmap(least_squares)(stacked)
     dof, spare = rank[1], both.weight - rank[0] - rank[1]
     variance = (squares[0] + squares[1]) / spare if target.model.learns_noise else 1.0
-    conflict = squares[2] - squares[0] - squares[1] > variance * (dof + 2 * jnp.sqrt(2 * dof + 1))
+    allowed = variance * (dof + CONFLICT * jnp.sqrt(2 * dof + 1))
+    conflict = squares[2] - squares[0] - squares[1] > allowed
     checkable = (rank[2] - rank[0] < 0.5) | (own.weight < UNCHECKED * target.width)
     return checkable & ~(conflict & (spare > 0.5)) & jnp.isfinite(squares.sum())

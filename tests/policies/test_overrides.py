@@ -9,33 +9,12 @@ import pytest
 from truth import TRUE_PRIORS
 
 import bayesbandits as bb
+from benchmarks.awkward import SYNTHETIC, Altered, Table, confounded
 
-SYNTHETIC = bb.envs.synthetic()
 BOTH = pytest.mark.parametrize("policy", [bb.CompTS(), bb.CompUCB()], ids=repr)
 NAMED = pytest.mark.parametrize(
     "named", [pytest.param(True, marks=pytest.mark.slow), False], ids=["named", "candidates"]
 )
-
-
-class Table:
-    """Two actions. A hidden state, drawn with `chances`, fixes what is taken and what it pays."""
-
-    def __init__(self, chances, taken, pays, noise, named):
-        self.table = np.array(chances), np.array(taken), np.array(pays, dtype=float), noise
-        self.x = np.zeros(0) if named else np.eye(2)
-
-    def reset(self, key):
-        return jax.tree.map(jnp.asarray, self.table)
-
-    def offer(self, world, t, key):
-        chances, _, pays, noise = world
-        first, second = jax.random.split(key)
-        state = jnp.sum(jnp.cumsum(chances) < jax.random.uniform(first))
-        return bb.envs.Round(self.x, chances @ pays, (state, noise * jax.random.normal(second)))
-
-    def respond(self, world, drawn, action):
-        state, noise = drawn.hidden
-        return bb.envs.Feedback(world[1][state, action], world[2][state, action] + noise)
 
 
 def settled(env, policy, rounds=3000, runs=100):
@@ -44,10 +23,6 @@ def settled(env, policy, rounds=3000, runs=100):
     chances, _, pays, _ = env.table
     worse = (regret[:, -1] - regret[:, -501]) / np.ptp(chances @ pays) / 500
     return (worse < 0.5).mean()
-
-
-def confounded(named):
-    return Table([0.7, 0.3], [[0, 1], [0, 0]], [[0.5, 0], [-1.5, -1.5]], 0.5, named)
 
 
 @NAMED
@@ -94,35 +69,6 @@ def test_rewards_that_start_all_zero(policy):
     regret = bb.simulate(LateJackpot(), policy, 4000, 50).data["regret"].values[0]
     assert np.isfinite(regret).all()
     assert ((regret[:, -1] - regret[:, -501]) / 2.5 / 500 < 0.2).mean() >= 0.95
-
-
-@dataclass(frozen=True)
-class Altered:
-    """The synthetic problem in other units, with a baseline, or without overridden rewards."""
-
-    factor: float = 1.0
-    shift: float = 0.0
-    stretch: float = 1.0
-    offset: float = 0.0
-    baseline: float | None = None
-    reported: bool = True
-    takes_any_key = True
-
-    def reset(self, key):
-        return SYNTHETIC.reset(key)
-
-    def offer(self, world, t, key):
-        drawn, shift = SYNTHETIC.offer(world, t, key), self.shift
-        x = jnp.column_stack([drawn.x[:, 0] * self.stretch + self.offset, drawn.x[:, 1:]])
-        if self.baseline is not None:
-            context = jax.random.normal(jax.random.fold_in(key, 99))
-            x, shift = jnp.column_stack([x, jnp.full(len(x), context)]), self.baseline * context
-        return bb.envs.Round(x, drawn.value, (drawn, shift))
-
-    def respond(self, world, drawn, action):
-        taken, reward, *_ = SYNTHETIC.respond(world, drawn.hidden[0], action)
-        seen = (taken == action) | self.reported
-        return bb.envs.Feedback(taken, self.factor * reward + drawn.hidden[1], seen)
 
 
 def outcome(**changes):

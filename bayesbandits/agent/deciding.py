@@ -36,7 +36,7 @@ def decide(
         id = as_id(id)
         if ledger.find(id) is not None or remembered(state, id) != ids.UNSEEN:
             raise _used(id)
-    engine, x = state.adopt(encoder), encoder.features(context, menu.items)
+    engine, x = state.adopt(encoder), encoder.rows(context, menu.items, unlisted, menu.unlisted)
     if _is_explicit(state, propensities):
         chosen, each = _draw(state, engine, x[None], menu.allowed[None])
         action, shares, propensity = int(chosen[0]), each[0], each[0, chosen[0]]
@@ -111,7 +111,7 @@ def probabilities_of(
 
 def slices(requests: Requests, numbers: int = 0) -> Iterator[slice]:
     """A batch in parts of a bounded size, given any further `numbers` that each action takes."""
-    count, width = len(requests.menu.labels), len(requests.encoder.terms)
+    count, width = len(requests.menu.labels), requests.encoder.width
     each = 1 + width * (1 if requests.menu.items is None else count) + numbers * count
     step = 2 ** max(0, (CHUNK_NUMBERS // each).bit_length() - 1)
     return (slice(first, first + step) for first in range(0, len(requests.rows), step))

@@ -65,7 +65,7 @@ def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
         _update_expired(state, known.rows[revived], rules.some(new, revived))
     if learning.has_due(state, now):
         learning.close_windows(state, now, state.ledger.pending + 1)
-    inputs = learning.Inputs(events.context.__getitem__)
+    inputs = learning.Inputs(lambda at: rules.some((events.context, events.unlisted), at))
     if events.offers is not None:
         inputs = learning.Inputs(inputs.context, events.offers.take, events.offers.most)
     rest = reward, *(MANY.where(mask, events.weight, 0.0) for mask in (compliance, settles)), order
@@ -162,7 +162,8 @@ def _own_positions(
     reader = LabelReader(menu.labels)
     if taken >= 0:
         if not (found := reader.matches(logged.labels[taken])):
-            longer = menu.with_outside(logged.labels[taken], logged.items[taken])
+            inputs = rules.some((logged.items, logged.unlisted), taken)
+            longer = menu.with_outside(logged.labels[taken], *inputs)
             state.ledger.write("menus", row, longer)
         taken = found[0] if found else len(menu.labels)
     return next(iter(reader.matches(logged.labels[events.proposed[i]])), -1), taken

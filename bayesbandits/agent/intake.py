@@ -257,7 +257,11 @@ def _outside(state: AgentState, row: int, taken: Any, features: Any) -> int:
         if np.allclose(item, menu.items[-1], 1e-9, 0, equal_nan=True):
             return len(menu.labels) - 1
         raise ValueError(_conflict(f"features of {label!r}", menu.items[-1], item))
-    state.ledger.write("menus", row, menu.with_outside(label, item))
+    state.ledger.write(
+        "menus",
+        row,
+        menu.with_outside(label, item, columns.unlisted_in(features, item, "taken_features")),
+    )
     return len(menu.labels)
 
 

@@ -40,12 +40,12 @@ class Inputs(NamedTuple):
     """Where to find what n decisions were made from.
 
     Attributes:
-        context: From some of the n positions to their contexts (m, p).
+        context: From some of the n positions to their contexts (m, p), and those rows' `unlisted`.
         menus: From the same to their candidates; None with named actions.
         most: The most candidates that any has.
     """
 
-    context: Callable[[np.ndarray], np.ndarray]
+    context: Callable[[np.ndarray], Any]
     menus: Callable[[np.ndarray], Menus] | None = None
     most: int = 1
 
@@ -66,18 +66,19 @@ def teach(
         _count_closed(state, new, ops, sign)
     rest = reward, sign * made.weight * compliance, sign * made.weight * settles, made.order
     if ops is MANY:
-        inputs = Inputs(lambda at: ledger.contexts[rows[at]])
+        has_cells = bool(state.encoder.context.overflowing)
+        inputs = Inputs(lambda at: ledger.inputs(rows[at], has_cells))
         if state.actions is None:
             menus = ledger.menus[rows]
             most = max((len(menu.allowed) for menu in menus), default=1)
             inputs = Inputs(inputs.context, lambda at: Menus.of(menus[at]), most)
         teach_many(state, inputs, made.action, new.taken, rest)
     elif compliance or settles:
-        features, action, taken = state.encoder.features, made.action, new.taken
-        if (menu := ledger.menus[rows]).items is None:
-            x = taken_x = center = features(ledger.contexts[rows])
-        else:
-            offered = features(ledger.contexts[rows], menu.items)
+        menu, action, taken = ledger.menus[rows], made.action, new.taken
+        x = taken_x = center = offered = state.encoder.rows(
+            ledger.contexts[rows], menu.items, ledger.unlisted[rows], menu.unlisted
+        )
+        if menu.items is not None:
             x, taken_x = offered[action], offered[max(taken, 0)]
             center = _shares(menu.allowed.tobytes()).dot(offered)
         state.events.append(Event(x, taken_x, center, action, taken, taken == action, *rest))
@@ -116,7 +117,7 @@ def teach_many(
 ) -> None:
     """Teach n decisions. `rest` holds the last fields of their events, from the reward on."""
     positions = np.flatnonzero((rest[1] != 0) | (rest[2] != 0))
-    width = len(state.encoder.terms) * max(1, inputs.most // 16)
+    width = state.encoder.width * max(1, inputs.most // 16)
     step = max(256 if inputs.menus is None else 1, CHUNK_NUMBERS >> width.bit_length())
 
     def chunks() -> Iterator[Event]:
@@ -179,12 +180,15 @@ def _features(
     encoder: Encoder, inputs: Inputs, at: Any, action: np.ndarray, taken: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """The features of the actions proposed and taken, and the mean of those allowed."""
-    context = inputs.context(at)
+    context, cells = inputs.context(at)
     if inputs.menus is None:
-        return (encoder.features(context),) * 3
+        return (encoder.rows(context, None, cells, None),) * 3
     menus = inputs.menus(at)
     starts, share = menus.starts[:-1], 1.0 * menus.allowed
-    offered = encoder.features(np.repeat(context, np.diff(menus.starts), axis=0), menus.items)
+    context, cells = rules.some(
+        (context, cells), np.arange(len(starts)).repeat(np.diff(menus.starts))
+    )
+    offered = encoder.rows(context, menus.items, cells, menus.unlisted)
     share[starts + action] = 1
     center = np.add.reduceat(share[:, None] * offered, starts)
     center /= np.add.reduceat(share, starts)[:, None]

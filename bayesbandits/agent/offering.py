@@ -14,7 +14,7 @@ from bayesbandits.data.actions import Actions, as_labels
 from bayesbandits.data.columns import Columns
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.menus import Menu
-from bayesbandits.data.tables import as_table, is_frame, is_table, objects, records, row_as_table
+from bayesbandits.data.tables import as_table, is_frame, is_table, objects, records
 
 MAX_BATCH = 10_000_000
 NO_CONTEXT = np.empty(0)
@@ -44,10 +44,12 @@ class Requests(NamedTuple):
         contexts, items, allowed = self.contexts[at], self.menu.items, self.menu.allowed
         shape = len(contexts), allowed.shape[-1]
         allowed = allowed[at] if allowed.ndim == 2 else np.broadcast_to(allowed, shape)
+        cells, item_cells = None if self.unlisted is None else self.unlisted[at], self.menu.unlisted
         if items is None:
-            return self.encoder.features(contexts), allowed
+            return self.encoder.rows(contexts, None, cells, None), allowed
+        item_cells = item_cells[at] if item_cells is not None and items.ndim == 3 else item_cells
         items = items[at] if items.ndim == 3 else np.broadcast_to(items, (*shape, items.shape[1]))
-        return self.encoder.features(contexts[:, None], items), allowed
+        return self.encoder.rows(contexts[:, None], items, cells, item_cells), allowed
 
     def menus(self, allowed: np.ndarray) -> np.ndarray:
         """Each decision's menu (n,) under masks (K,) or (n, K). Equal ones are one object."""
@@ -72,9 +74,7 @@ def read_request(
     raw, columns, unlisted = NO_CONTEXT, encoder.context, None
     if context is not None or columns.columns != ():
         raw, columns = columns.read_row(context, "context")
-        if columns.overflowing:
-            cells = columns.unlisted(row_as_table(context, "context"), raw[None])
-            unlisted = None if cells is None else cells[0]
+        unlisted = columns.unlisted_in(context, raw, "context")
     if allowed is None and items is None:
         menu = _whole_menu(actions)
     else:
@@ -134,7 +134,8 @@ def read_any(
     state: AgentState, encoder: Encoder, context: Any, candidates: Any, allowed: Any
 ) -> tuple[Requests, bool]:
     """Check the inputs of one decision or of a batch, and say whether they are a batch."""
-    if is_table(context) or isinstance(context, Integral) or getattr(candidates, "ndim", 0) == 3:
+    is_batch = is_table(context) and not encoder.context.is_row_of_lists(context)
+    if is_batch or isinstance(context, Integral) or getattr(candidates, "ndim", 0) == 3:
         return read_requests(state, encoder, context, candidates, allowed), True
     encoder, raw, unlisted, menu = read_request(state, encoder, context, candidates, allowed)
     unlisted = unlisted if unlisted is None else unlisted[None]

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesbandits import _checks
 from bayesbandits.agent.deciding import slices
+from bayesbandits.agent.id_weights import with_ids
 from bayesbandits.agent.ledger import rules
 from bayesbandits.agent.offering import Request, Requests
 from bayesbandits.agent.runtime.engine import Engine, affordable
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PARTS = ("value", "compliance", "reward_if_complied", "reward_if_overridden")
+OF_IDS = ("ids", "amount_ids")  # the columns in which a posterior gets what ids add to η
 DRAWS, TABLE_DRAWS = 4000, 256
 SMALL_TABLE = 1000  # rows × actions, up to which a table gets as many draws as one row
 
@@ -32,8 +34,11 @@ SMALL_TABLE = 1000  # rows × actions, up to which a table gets as many draws as
 def draws(state: AgentState, request: Request, count: int, seed: int) -> np.ndarray:
     """Joint draws (count, K) of the values of the K allowed actions."""
     count, seed = _checks.count("count", count), _checks.count("seed", seed, least=0)
-    encoder, context, _, menu = request
-    engine, x = state.engine_for(encoder), encoder.features(context, menu.items)
+    encoder, context, unlisted, menu = request
+    engine, x = (
+        state.engine_for(encoder),
+        encoder.rows(context, menu.items, unlisted, menu.unlisted),
+    )
     return engine.outlook_at(x, menu.allowed, _noise(engine, count, seed))["value"][:, menu.allowed]
 
 
@@ -80,7 +85,8 @@ def posterior(state: AgentState, model: str) -> Posterior | ActionPosteriors:
         target: Any = one.target
         view = replace(target.view, names=tuple(names.get(name, name) for name in target.columns))
         target = replace(target, view=view)
-        return replace(one, target=target, inputs=state.encoder.names, actions=actions)
+        added = OF_IDS[: max(one.rows.x.shape[1] - len(names), 0)]
+        return replace(one, target=target, inputs=(*state.encoder.names, *added), actions=actions)
 
     if labels is None or not learners[model].is_separate:
         return block(0, labels)
@@ -112,7 +118,8 @@ def weights(state: AgentState, model: str, interval: float) -> "pd.DataFrame":
     table = posterior(state, model).summary(interval)
     named = zip(state.encoder.names, state.encoder.in_use, strict=True)
     spare = [name for name, used in named if not used]
-    return table[~table.index.get_level_values("name").isin(spare)]
+    table = table[~table.index.get_level_values("name").isin(spare)]
+    return with_ids(table, state, model, interval)
 
 
 def log(state: AgentState) -> "pd.DataFrame":
@@ -121,12 +128,9 @@ def log(state: AgentState) -> "pd.DataFrame":
 
     ledger, columns = state.ledger, state.encoder.context
     made, feedback = ledger.read(np.arange(ledger.count))
-    contexts, unlisted = ledger.contexts.reshape(ledger.count, len(columns.names)), None
-    if columns.overflowing:
-        unlisted = np.full(contexts.shape, None)
-        for row in np.flatnonzero([cells is not None for cells in ledger.unlisted]):
-            unlisted[row, : len(ledger.unlisted[row])] = ledger.unlisted[row]
-    values: dict[str, Any] = columns.decode(contexts, unlisted)
+    ledger.contexts = ledger.contexts.reshape(ledger.count, len(columns.names))
+    inputs = ledger.inputs(np.arange(ledger.count), bool(columns.overflowing))
+    values: dict[str, Any] = columns.decode(*inputs)
     for column in columns.columns or ():
         if column.levels and (column.name in columns.rules.categorical or not column.is_text):
             levels = dict.fromkeys([*column.levels, *values[column.name]]).keys()

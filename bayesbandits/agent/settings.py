@@ -44,9 +44,9 @@ class Settings(Rules):
         self._check_floor()
         self._check_window()
 
-    def encoder(self) -> Encoder:
+    def encoder(self, policy: Any = None) -> Encoder:
         """An encoder that has seen no data."""
-        return Encoder.blank(self, self.interactions)
+        return Encoder.blank(self, self.interactions, getattr(policy, "takes_ids", False))
 
     def with_category(self, name: str, levels: Any) -> "Settings":
         """These settings with one more column declared to be a category."""

@@ -77,7 +77,7 @@ class AgentState:
         settings.floors(actions)
         ledger, counts = Ledger.empty(settings), dict.fromkeys(COUNTS, 0)
         return cls(
-            ledger, counts, [], (), policy, actions, seed, settings, clock, settings.encoder()
+            ledger, counts, [], (), policy, actions, seed, settings, clock, settings.encoder(policy)
         )
 
     def draft(self) -> "AgentState":
@@ -98,7 +98,7 @@ class AgentState:
 
     def reader(self) -> Encoder:
         """The encoder for new data. Its centres move only while the engine's rows can follow."""
-        if self.encoder.is_centring and self.engine is not None and not self.engine.can_rewrite:
+        if self.encoder.may_move and self.engine is not None and not self.engine.can_rewrite:
             return self.encoder.with_fixed_centres()
         return self.encoder
 
@@ -116,8 +116,10 @@ class AgentState:
             if self.settings.default_reward is not None:
                 engine.check_reward(self.settings.default_reward, "default_reward")
             return engine
-        if encoder.terms != self.encoder.terms or count != engine.space.n_actions:
-            engine = grown(engine, encoder.space(count))
+        old = self.encoder
+        is_same = encoder.terms == old.terms and encoder.crosses == old.crosses
+        if not is_same or count != engine.space.n_actions:
+            engine = grown(engine, encoder.space(count), encoder.carrying(old), encoder.keeps(old))
         change = encoder.recentring(self.encoder)
         return rewritten(engine, change) if change and engine.can_rewrite else engine
 

@@ -1,21 +1,23 @@
 """The input columns of a context or of candidates, and the rules for reading their values.
 
-A row is read into one float a column: the number itself (NaN if missing), or its category's code.
-Columns never change. Reading something new returns new columns, which the agent adopts only if
-the whole call succeeds.
+A row is read into one float a column: the number itself (NaN if missing), its category's code, or
+the key of an id or of a bag of tokens. Columns never change. Reading something new returns new
+columns, which the agent adopts only if the whole call succeeds.
 """
 
+import json
 import math
 import re
 import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayesbandits import _checks
+from bayesbandits.data import ids
 from bayesbandits.data.cells import LARGEST, as_parsed, is_blank, plain, spelling
 from bayesbandits.data.messages import listed, shown, warn
 from bayesbandits.data.tables import (
@@ -24,14 +26,18 @@ from bayesbandits.data.tables import (
     as_table,
     column_name,
     map_distinct,
+    objects,
     read_numbers,
     row_as_table,
     undated,
 )
+from bayesbandits.data.vectors import spread, stem
 
 Level = str | int | float | None
 
 OTHER = "<other>"
+FEW_LEVELS = 8  # past which a column is one of ids, for models that take those
+NAMED_IDS = 1000  # the most frequent of a table's ids, whose text is remembered
 SAMPLE = 255  # the values whose median is a column's centre
 # A column whose centre is this large enters products less its centre. The product of an item
 # column and a Unix time would otherwise be a copy of the item column, and personalise nothing.
@@ -81,6 +87,8 @@ class Column:
         is_open: Whether only blanks have been seen, so that it may still turn out to be text.
         is_added: Whether it came after the first data. Its features are then 0 where it is
             missing, as they are in every row that was learned before.
+        slots: How many ids a cell may hold: 0 for none, 1 for a level past those listed, and more
+            for a bag. The listed levels are ids too where none is `reserved`.
     """
 
     name: str
@@ -91,13 +99,19 @@ class Column:
     sample: tuple[float, ...] | None = None
     is_open: bool = False
     is_added: bool = False
+    slots: int = 0
+
+    @property
+    def has_bags(self) -> bool:
+        """Whether its cells are bags of tokens."""
+        return self.slots > 1
 
     @cached_property
     def codes(self) -> dict[Level, int] | None:
         """The code of each level."""
         return None if self.levels is None else {v: k for k, v in enumerate(self.levels)}
 
-    @property
+    @cached_property
     def is_text(self) -> bool:
         """Whether no level is a number."""
         return all(isinstance(level, str | None) for level in self.levels or ())
@@ -106,15 +120,25 @@ class Column:
         """The user's values behind what was read."""
         if self.levels is None:
             return raw
-        return np.array([*self.levels, None], object)[np.nan_to_num(raw, nan=-1).astype(int)]
+        codes = np.where(raw < len(self.levels), raw, -1).astype(int)
+        return np.array([*self.levels, None], object)[codes]
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns of a context or of candidates, in order; `columns` is None until data come."""
+    """The columns of a context or of candidates, in order; `columns` is None until data come.
+
+    Attributes:
+        takes_ids: Whether a column of many levels is one of ids, or else they share a level.
+        is_fixed: Whether features must stay as they are, as rows that rest on them are gone.
+        known_ids: The text behind some keys, which all later columns share and add to.
+    """
 
     rules: Rules
     columns: tuple[Column, ...] | None = None
+    takes_ids: bool = False
+    is_fixed: bool = False
+    known_ids: dict[int, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def names(self) -> list[str]:
@@ -134,10 +158,66 @@ class Columns:
         return known is not None and not any(c.sample is not None or c.is_open for c in known)
 
     @cached_property
-    def overflowing(self) -> list[tuple[int, int]]:
-        """The position of each column with more levels than it keeps apart, and their one code."""
-        codes = (column.codes or {} for column in self.columns or ())
-        return [(j, found[OTHER]) for j, found in enumerate(codes) if OTHER in found]
+    def overflowing(self) -> list[tuple[int, Column]]:
+        """Each column whose cells may not be among its levels, with its position."""
+        return [
+            (j, c) for j, c in enumerate(self.columns or ()) if c.slots or OTHER in (c.codes or ())
+        ]
+
+    @cached_property
+    def may_move(self) -> bool:
+        """Whether new data could change what a feature means: by a centre, or by turning to ids."""
+        may_turn = self.takes_ids and not self.is_fixed
+        return any(c.sample is not None or (may_turn and c.reserved) for c in self.columns or ())
+
+    @cached_property
+    def _keys(self) -> dict[str, dict[int, int]]:
+        """For each column of single ids, the code of each listed level by its key."""
+        return {
+            c.name: {
+                ids.key_of(level, self._is_free(c)): k for k, level in enumerate(c.levels or ())
+            }
+            for c in self.columns or ()
+            if c.slots == 1
+        }
+
+    def key(self, column: Column, code: int) -> int:
+        """The key of a listed level."""
+        return ids.key_of((column.levels or ())[code], self._is_free(column))
+
+    def sparse(self, raw: np.ndarray, unlisted: np.ndarray | None) -> np.ndarray:
+        """The keys and values (..., 2, S) of the ids in rows (..., p), by column and slot."""
+        singles, places, listed_keys, bags = self._slots
+        found = np.zeros((*raw.shape[:-1], 2, sum(c.slots for _, c in self.overflowing)))
+        if len(singles):
+            keys = raw[..., singles]
+            codes = np.where(keys < ids.FIRST_KEY, keys, -1).astype(int)
+            keys = np.where(
+                keys >= ids.FIRST_KEY, keys, listed_keys[np.arange(len(singles)), codes]
+            )
+            found[..., 0, places], found[..., 1, places] = keys, keys > 0
+        if unlisted is not None:
+            rows = found.reshape(math.prod(raw.shape[:-1]), 2, -1)
+            for j, first in bags[: sum(j < unlisted.shape[-1] for j, _ in bags)]:
+                for row, bag in zip(rows, unlisted[..., j].flat, strict=True):
+                    numbers = ids.contents(bag or ids.EMPTY)[1]
+                    row[:, first : first + numbers.shape[1]] = numbers
+        return found
+
+    @cached_property
+    def _slots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[tuple[int, int]]]:
+        """The columns of single ids, their slots and their keys by code; and each bag's first."""
+        columns = self.columns or ()
+        firsts = np.cumsum([0, *(column.slots for column in columns)])
+        singles = np.array([j for j, column in enumerate(columns) if column.slots == 1], int)
+        most = max((len(columns[j].levels or ()) for j in singles), default=0)
+        keys = np.zeros((len(singles), most + 1))
+        for row, column in zip(keys, (columns[j] for j in singles), strict=True):
+            for code in range(0 if column.reserved else len(column.levels or ())):
+                row[code] = self.key(column, code)
+            row[-1] = 0 if column.is_added else ids.key_of(None)
+        bags = [(j, int(firsts[j])) for j, column in enumerate(columns) if column.has_bags]
+        return singles, firsts[singles], keys, bags
 
     def with_column(self, name: str, rules: Rules) -> "Columns":
         """These columns and one more, which earlier rows lack, under rules that may name it."""
@@ -146,7 +226,7 @@ class Columns:
         column = Column(name, gaps=True, sample=(), is_open=True, is_added=True)
         if (levels := rules.categorical.get(name)) is not None:
             column = Column(name, tuple(levels), len(levels), gaps=True, is_added=True)
-        return Columns(rules, (*(self.columns or ()), column))
+        return replace(self, rules=rules, columns=(*(self.columns or ()), column))
 
     def with_fixed_centres(self) -> "Columns":
         """These columns, with centres that no longer follow the data.
@@ -156,7 +236,14 @@ class Columns:
         fixed = (
             c if c.is_added and c.is_open else replace(c, sample=None) for c in self.columns or ()
         )
-        return replace(self, columns=self.columns and tuple(fixed))
+        return replace(self, columns=self.columns and tuple(fixed), is_fixed=bool(self.columns))
+
+    def is_row_of_lists(self, data: Any) -> bool:
+        """Whether a dict of lists is one row, whose cells are all bags or vectors."""
+        lists = {stem(c.name) for c in self.columns or () if c.has_bags or c.name.endswith("]")}
+        if not (isinstance(data, Mapping) and data.keys() <= lists):
+            return False
+        return not any(ids.is_bag(value) for cell in data.values() for value in cell)
 
     def read_row(self, row: Any, argument: str) -> tuple[np.ndarray, "Columns"]:
         """Read one row (None: no columns) into a new (p,) array."""
@@ -192,7 +279,7 @@ class Columns:
 
     def read_table(self, table: Table) -> tuple[np.ndarray, "Columns"]:
         """Read a table into a new (n, p) array, matching its columns by name."""
-        known = self.columns
+        known, table = self.columns, spread(table)
         if known is None:
             known = tuple(self._declared(table, name) for name in table.sources)
         else:
@@ -204,26 +291,46 @@ class Columns:
         raw, columns = np.empty((table.n_rows, len(known))), list(known)
         for j, column in enumerate(known):
             reader = self._read_numbers if column.levels is None else self._read_levels
-            raw[:, j], columns[j] = reader(column, table)
+            raw[:, j], columns[j] = (self._read_bags if column.has_bags else reader)(column, table)
         return raw, found if tuple(columns) == known else replace(self, columns=tuple(columns))
 
     def unlisted(self, table: Table, raw: np.ndarray) -> np.ndarray | None:
-        """The cells (n, p) of a table that were read as `OTHER`, None elsewhere; None if none."""
-        found = None
-        for j, code in self.overflowing:
-            if (rows := raw[:, j] == code).any():
+        """The cells (n, p) of a table that no code gives, None elsewhere; None if none."""
+        found, table = None, self._match(spread(table)) if self.overflowing else table
+        for j, column in self.overflowing:
+            if (rows := (raw[:, j] >= ids.FIRST_KEY) | (raw[:, j] == _other(column))).any():
                 found = np.full(raw.shape, None) if found is None else found
-                cells = self._match(table)[self.names[j]][rows]
-                found[rows, j] = map_distinct(cells, _as_level, str, object)
+                cells = table[column.name][rows]
+                found[rows, j] = (
+                    list(map(ids.as_bag, cells))
+                    if column.has_bags
+                    else map_distinct(cells, _as_level, str, object)
+                )
+        return found
+
+    def unlisted_in(self, row: Any, raw: np.ndarray, argument: str) -> np.ndarray | None:
+        """`unlisted` (p,) for what `read_row` has read."""
+        if not self.overflowing or row is None:
+            return None
+        if type(row) is not dict:
+            cells = self.unlisted(row_as_table(row, argument), raw[None])
+            return None if cells is None else cells[0]
+        found, codes = np.empty(len(raw), object), raw.tolist()
+        for j, column in self.overflowing:
+            if column.has_bags:
+                found[j] = ids.as_bag(row.get(column.name))
+            elif codes[j] >= ids.FIRST_KEY or codes[j] == _other(column):
+                found[j] = _as_level(plain(row[column.name if column.name in row else j]))
         return found
 
     def decode(self, raw: np.ndarray, unlisted: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """The user's values, column by column, behind an (n, p) array that was read."""
         cells = {c.name: c.decode(raw[:, j]) for j, c in enumerate(self.columns or ())}
-        if unlisted is not None:
-            for j, _ in self.overflowing:
-                given = np.not_equal(unlisted[:, j], None)
-                cells[self.names[j]][given] = unlisted[given, j]
+        for j, column in self.overflowing:
+            given = np.full(len(raw), None) if unlisted is None else unlisted[:, j]
+            if column.has_bags:
+                given = objects([json.loads(bag or ids.EMPTY) for bag in given])
+            cells[column.name] = np.where(np.not_equal(given, None), given, cells[column.name])
         return cells
 
     def _clean_array(self, array: np.ndarray) -> np.ndarray | None:
@@ -249,13 +356,19 @@ class Columns:
         try:
             for column in self.columns or ():
                 value = row[column.name]
-                if column.codes is not None:
+                if column.has_bags:
+                    if (size := self._noted(bag := ids.as_bag(value))) > column.slots:
+                        return None
+                    values.append(size and ids.key_of(bag, False))
+                elif column.slots and type(value) in (str, int) and not is_blank(value):
+                    values.append(self._number(column, value))
+                elif column.codes is not None:
                     values.append(column.codes[value])
                 elif type(value) in _FAST_NUMBERS and abs(float(value)) < LARGEST:
                     values.append(value)
                 else:
                     return None
-        except (KeyError, TypeError, OverflowError):
+        except (KeyError, TypeError, OverflowError, ValueError):
             return None
         return np.array(values, dtype=float)
 
@@ -287,13 +400,15 @@ class Columns:
         dtype = getattr(table.sources[name], "dtype", None)
         levels: Any = self.rules.categorical.get(name)
         if not levels and str(dtype) == "category":
-            levels = dtype.categories[: self.rules.max_categories]  # type: ignore[union-attr]
+            levels, most = dtype.categories, self._most_levels(name)  # type: ignore[union-attr]
             where = f"{table.argument} column {name!r}"
-            levels = map_distinct(
-                np.array(list(levels), object), _as_level, lambda _: where, object
-            )
-            return Column(name, tuple(levels), reserved=_room_for(len(levels)))
-        if levels is not None:
+            first = map_distinct(objects(list(levels[:most])), _as_level, lambda _: where, object)
+            if self.takes_ids and len(levels) > most:
+                return Column(name, tuple(first), slots=1)
+            return Column(name, tuple(first), reserved=_room_for(len(first)))
+        if levels is not None and not (len(table[name]) and ids.is_bag(table[name][0])):
+            if self.takes_ids and len(levels) > self.rules.max_categories:
+                return Column(name, tuple(levels[:FEW_LEVELS]), slots=1)
             return Column(name, tuple(levels), reserved=len(levels))
         return Column(name, sample=(), is_open=True)
 
@@ -302,12 +417,60 @@ class Columns:
         first = plain(next((value for value in table[column.name] if not is_blank(value)), None))
         if first is None:
             return column
+        if ids.is_bag(first):
+            self._require_tokens(column.name, table)
+            return replace(column, levels=(), sample=None, is_open=False, slots=_room_for(1))
         if isinstance(first, str):
             levels = (None,) if column.gaps and not column.is_added else ()
             return replace(column, levels=levels, sample=None, is_open=False)
         is_small = type(first) in _FAST_NUMBERS and abs(first) < LARGE_OFFSET
         needs_centre = self.rules.may_miss(column) or not is_small
         return replace(column, sample=column.sample if needs_centre else None, is_open=False)
+
+    def _require_tokens(self, name: str, table: Table) -> None:
+        """Lists of integers that are all of one length, with repeats, are more likely numbers."""
+        cells = [cell for cell in table[name][:100] if isinstance(cell, list | tuple | np.ndarray)]
+        repeats = [
+            cell
+            for cell in cells
+            if np.asarray(cell).dtype.kind in "iu" and len(set(cell)) < len(cell)
+        ]
+        if repeats and len(set(map(len, cells))) == 1 and name not in self.rules.categorical:
+            raise ValueError(
+                f"{table.argument} column {name!r} holds {shown(repeats[0])}. If those are "
+                f"numbers, make them floats. If they are ids, pass categorical=[{name!r}]."
+            )
+
+    def _is_free(self, column: Column) -> bool:
+        """A column that the user did not declare is free text: "Pro " and "pro" are one level."""
+        return column.name not in self.rules.categorical and column.is_text
+
+    def _most_levels(self, name: str) -> int:
+        """How many levels a column lists."""
+        is_few = self.takes_ids and not self.rules.categorical.get(name)
+        return min(FEW_LEVELS, self.rules.max_categories) if is_few else self.rules.max_categories
+
+    def _number(self, column: Column, level: Level) -> int:
+        """What a level of a column of ids is read as."""
+        key = ids.key_of(level, self._is_free(column))
+        if key not in self.known_ids:
+            ids.remember(self.known_ids, [(key, level)])
+        return self._keys[column.name].get(key, key)
+
+    def _noted(self, bag: str) -> int:
+        """How many distinct tokens a bag has."""
+        ids.remember(self.known_ids, (tokens := ids.contents(bag)[0]).items())
+        return len(tokens)
+
+    def _read_bags(self, column: Column, table: Table) -> tuple[np.ndarray, Column]:
+        raw, most = np.empty(table.n_rows), column.slots
+        for row, cell in enumerate(table[column.name]):
+            try:
+                size = self._noted(bag := ids.as_bag(cell))
+            except ValueError as error:
+                raise ValueError(f"{table.where(column.name, row)} {error}") from None
+            raw[row], most = size and ids.key_of(bag, False), max(most, size)
+        return raw, replace(column, slots=_room_for(most))
 
     def _read_numbers(self, column: Column, table: Table) -> tuple[np.ndarray, Column]:
         numbers = read_numbers(table, column.name)
@@ -329,9 +492,8 @@ class Columns:
         )
 
     def _read_levels(self, column: Column, table: Table) -> tuple[np.ndarray, Column]:
-        name, codes = column.name, dict(column.codes or {})
-        # A column that the user did not declare is free text: "Pro " and "pro" are one level.
-        free = name not in self.rules.categorical and column.is_text
+        name, codes, free = column.name, dict(column.codes or {}), self._is_free(column)
+        most, keyed = self._most_levels(name), dict[int, Level]()
         spellings = {spelling(v): k for v, k in codes.items() if free and isinstance(v, str)}
         twins = {as_parsed(level): level for level in codes}
 
@@ -341,8 +503,10 @@ class Columns:
                 return codes[value]
             if value is None and column.is_added:
                 return math.nan
+            is_full = bool(column.slots or keyed)
             if free and value is not None:
-                _require_text(value, name, codes)
+                if not (is_full and isinstance(value, str)):
+                    _require_text(value, name, codes)
                 if spelling(value) in spellings:
                     return spellings[spelling(value)]
             elif isinstance(twin := twins.setdefault(as_parsed(value), value), str) != isinstance(
@@ -352,13 +516,26 @@ class Columns:
                     f"holds {value!r}, but {twin!r} before. Keep to one type: read a file's "
                     "column of codes as text, for example with read_csv(dtype=str)."
                 )
-            if len(codes) >= self.rules.max_categories and value is not None:
+            if is_full or (self.takes_ids and len(codes) >= most and value is not None):
+                if value is None:
+                    return math.nan
+                keyed[key := ids.key_of(value, free)] = value
+                return key
+            if len(codes) >= most and value is not None:
                 value = OTHER
             elif free and value is not None:
                 spellings[spelling(value)] = len(codes)
             return codes.setdefault(value, len(codes))
 
         raw = map_distinct(undated(table, name), code, lambda row: table.where(name, row))
+        if keyed:
+            keys, counts = np.unique(raw[raw >= ids.FIRST_KEY].astype(int), return_counts=True)
+            frequent = keys[counts.argsort()[-NAMED_IDS:]].tolist()
+            ids.remember(self.known_ids, ((key, keyed[key]) for key in frequent))
+        if keyed and not column.slots:
+            column = replace(column, slots=1)
+            if not (self.is_fixed or self.rules.categorical.get(name)):
+                return raw, replace(column, levels=tuple(codes), reserved=0)
         if len(codes) == len(column.levels or ()):
             return raw, column
         if OTHER in codes and OTHER not in (column.levels or ()):
@@ -368,6 +545,11 @@ class Columns:
             )
         reserved = column.reserved if len(codes) <= column.reserved else _room_for(len(codes))
         return raw, replace(column, levels=tuple(codes), reserved=reserved)
+
+
+def _other(column: Column) -> int:
+    """The code that the levels past `max_categories` share, or −1."""
+    return (column.codes or {}).get(OTHER, -1)
 
 
 def _is_moderate(raw: np.ndarray) -> bool:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesbandits.data.columns import LARGE_OFFSET, Column, Columns, Rules
+from bayesbandits.data.crosses import Crosses
+from bayesbandits.data.ids import MISSING
 from bayesbandits.data.messages import listed
 from bayesbandits.data.space import Space
 
@@ -46,7 +48,7 @@ class _Plan(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """The features of a problem. None ever moves, so weights keep their place.
+    """The features of a problem. None moves, so weights keep their place, until one turns to ids.
 
     Attributes:
         context: The context's columns.
@@ -62,9 +64,15 @@ class Encoder:
     terms: tuple[Term, ...] = ()
 
     @classmethod
-    def blank(cls, rules: Rules, interactions: bool | Sequence[Sequence[str]] = True) -> "Encoder":
+    def blank(
+        cls,
+        rules: Rules,
+        interactions: bool | Sequence[Sequence[str]] = True,
+        takes_ids: bool = False,
+    ) -> "Encoder":
         """An encoder that has seen no data."""
-        return cls(Columns(rules), Columns(rules), interactions)
+        context = Columns(rules, takes_ids=takes_ids)
+        return cls(context, replace(context), interactions)
 
     def updated(self, context: Columns, items: Columns | None = None) -> "Encoder":
         """The encoder for columns that may have gained levels or gaps. None: no items."""
@@ -75,12 +83,18 @@ class Encoder:
         encoder = replace(self, context=context, items=items)
         if self.context.columns is None:
             encoder._check_declared_names()
+            if items.columns and all(column.levels is None for column in encoder.inputs):
+                context, items = (replace(side, takes_ids=False) for side in (context, items))
+                encoder = replace(self, context=context, items=items)
             return replace(encoder, terms=tuple(encoder.needed_terms()))
         if list(map(_codes, encoder.inputs)) == list(map(_codes, self.inputs)):
             return encoder
         terms = [tuple(map(encoder._retyped, term)) for term in self.terms]
+        terms = [t if all(_codes(encoder.inputs[j]) for j, _ in t) else () for t in terms]
+        if 2 * len(needed := encoder.needed_terms()) <= len(terms):
+            return replace(encoder, terms=tuple(needed))
         present, spare = set(terms), [i for i, term in enumerate(terms) if not term]
-        new = [term for term in encoder.needed_terms() if term not in present]
+        new = [term for term in needed if term not in present]
         for i, term in zip(spare, new, strict=False):
             terms[i] = term
         if len(new) > len(spare):
@@ -89,10 +103,43 @@ class Encoder:
         return replace(encoder, terms=tuple(terms))
 
     def with_fixed_centres(self) -> "Encoder":
-        """This encoder, with centres that no longer follow the data."""
-        if not self.is_centring:
+        """This encoder, with features whose meaning no longer follows the data."""
+        if not self.may_move:
             return self
         return self.updated(self.context.with_fixed_centres(), self.items.with_fixed_centres())
+
+    def keeps(self, old: "Encoder") -> bool:
+        """Whether every feature of an earlier encoder is where it was."""
+        pairs = zip(old.terms, self.terms, strict=False)
+        stay = (not was or tuple(map(self._retyped, was)) == now for was, now in pairs)
+        return len(self.terms) >= len(old.terms) and all(stay)
+
+    def carrying(self, old: "Encoder") -> Callable[[np.ndarray], np.ndarray]:
+        """The map from the `rows` of an earlier encoder to this one's. What is new was 0."""
+        width, was = len(self.terms), len(old.terms)
+        place = {tuple(map(self._retyped, term)): i for i, term in enumerate(old.terms) if term}
+        moves = [(i, place[term]) for i, term in enumerate(self.terms) if term in place]
+        firsts, slots = np.cumsum([0, *(column.slots for column in self.inputs)]), len(self._owners)
+        for slot, j in enumerate(old._owners):
+            new = width + firsts[j] + slot - old._owners.index(j)
+            moves += [(new, was + slot), (new + slots, was + slot + len(old._owners))]
+        to, source = np.array(moves, dtype=int).reshape(-1, 2).T
+        turned = [
+            (i, width + firsts[j], self._key(j, code))
+            for ((j, code), *crossed), i in place.items()
+            if not (crossed or _codes(self.inputs[j])) and code < len(self.inputs[j].levels or ())
+        ]
+
+        def change(x: np.ndarray) -> np.ndarray:
+            new = np.zeros((*x.shape[:-1], width + 2 * slots))
+            held = source < x.shape[-1]
+            new[..., to[held]] = x[..., source[held]]
+            for i, slot, key in turned:
+                new[..., slot] += key * x[..., i]
+                new[..., slot + slots] += x[..., i]
+            return new
+
+        return change
 
     def recentring(self, old: "Encoder") -> Callable[[np.ndarray], np.ndarray] | None:
         """The map from features under `old`'s centres to these; None if they are the same."""
@@ -112,7 +159,8 @@ class Encoder:
                 if self.inputs[j].gaps:
                     step = -step if self.inputs[j].is_added else step
                     x[..., place[((j, VALUE),)]] += step * x[..., place[((j, GAP),)]]
-            return plan.multiplied(x)
+            plan.multiplied(x[..., : len(self.terms)])
+            return x
 
         return change
 
@@ -127,12 +175,58 @@ class Encoder:
             raw = np.empty((*items.shape[:-1], q + context.shape[-1]))
             raw[..., :q], raw[..., q:] = items, context
         if (plan := self._plan) is None:
-            return raw
+            return raw if self.terms else raw[..., :0]
         x = raw.take(plan.source, axis=-1)
         if plan.if_missing is None:
             return plan.multiplied(np.where(plan.is_value, x, x == plan.code))
         known = np.where(plan.is_value, x - plan.shift, (x == plan.code) | plan.is_known)
         return plan.multiplied(np.where(np.isnan(x), plan.if_missing, known))
+
+    def rows(
+        self, context: np.ndarray, items: np.ndarray | None, unlisted: Any, unlisted_items: Any
+    ) -> np.ndarray:
+        """`features` followed by the keys and then the values of the ids, if there are any."""
+        x = self.features(context, items)
+        if not self._owners:
+            return x
+        found = self.context.sparse(context, unlisted)
+        if items is not None:
+            is_shared = unlisted_items is not None and unlisted_items.ndim < items.ndim
+            sides = self.items.sparse(items[0] if is_shared else items, unlisted_items), found
+            each = [np.broadcast_to(side, (*x.shape[:-1], *side.shape[-2:])) for side in sides]
+            found = np.concatenate(each, axis=-1)
+        return np.concatenate([x, found.reshape(*x.shape[:-1], 2 * len(self._owners))], axis=-1)
+
+    @property
+    def width(self) -> int:
+        """The length of one of `rows`."""
+        return len(self.terms) + 2 * len(self._owners)
+
+    @cached_property
+    def _owners(self) -> tuple[int, ...]:
+        return tuple(j for j, column in enumerate(self.inputs) for _ in range(column.slots))
+
+    @cached_property
+    def crosses(self) -> Crosses | None:
+        """The ids of its rows; None if it takes none."""
+        if not self.context.takes_ids:
+            return None
+        pairs = tuple(p for p in self._pairs() if any(self.inputs[j].slots for j in p))
+        crossed = {j for i, k in pairs for j, other in ((i, k), (k, i)) if self.inputs[other].slots}
+        used = zip(self.terms, self.in_use, strict=True)
+        dense = ((i, t[0][0]) for i, (t, is_used) in enumerate(used) if is_used and len(t) == 1)
+        dense_crossed = tuple((i, j) for i, j in dense if j in crossed)
+        return Crosses(self._owners, dense_crossed, pairs, len(self.items.names), len(self.inputs))
+
+    def known_ids(self, j: int) -> dict[int, Any]:
+        """Text by key, in which to look for the ids of an input column."""
+        levels = enumerate(self.inputs[j].levels or ())
+        listed = {self._key(j, code): MISSING if level is None else level for code, level in levels}
+        return self.context.known_ids | listed
+
+    def _key(self, j: int, code: int) -> int:
+        side = self.items if j < len(self.items.names) else self.context
+        return side.key((*(self.items.columns or ()), *(self.context.columns or ()))[j], code)
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -140,9 +234,9 @@ class Encoder:
         return any(column.gaps for column in self.inputs)
 
     @cached_property
-    def is_centring(self) -> bool:
-        """Whether any column's centre still follows the data."""
-        return any(column.sample is not None for column in self.inputs)
+    def may_move(self) -> bool:
+        """Whether new data could still change what a feature means."""
+        return self.context.may_move or self.items.may_move
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
@@ -171,18 +265,24 @@ class Encoder:
 
     def space(self, n_actions: int | None) -> Space:
         """These features as the policies know them."""
+        if not self.context.takes_ids and (bags := [c.name for c in self.inputs if c.has_bags]):
+            raise ValueError(
+                f"Column {bags[0]!r} holds lists of tokens or sparse rows, which only an agent's "
+                "default models take. Use bb.CompTS() or bb.CompUCB() without naming a model, or "
+                "turn the column into numbers."
+            )
         place = {term: i for i, term in enumerate(self.terms)}
         categories = tuple(
             (column.name, tuple(place[((j, code),)] for code in range(column.reserved)))
             for j, column in enumerate(self.inputs)
             if column.levels is not None
         )
-        return Space(self.names, n_actions, categories)
+        return Space(self.names, n_actions, categories, self.crosses)
 
     @cached_property
     def _plan(self) -> _Plan | None:
         """Index arrays that compute all the terms at once; None where features are the inputs."""
-        if self.terms == tuple(((j, VALUE),) for j in range(len(self.inputs))):
+        if self.terms in ((), tuple(((j, VALUE),) for j in range(len(self.inputs)))):
             return None
         spare = (0, -3)  # a code that no value has
         source, code = np.array([term[0] if term else spare for term in self.terms], dtype=int).T

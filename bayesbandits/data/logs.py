@@ -24,6 +24,7 @@ from bayesbandits.data.tables import (
     read_ids,
     read_numbers,
 )
+from bayesbandits.data.vectors import stem
 
 AUTO = "<auto>"
 MAX_REASON = 256
@@ -81,6 +82,15 @@ class Events:
         items = self.offers.items[self.offers.starts[:-1][rows] + positions]
         return self.encoder.features(self.context[rows], items)
 
+    def with_ids(self, rows: np.ndarray) -> np.ndarray:
+        """The contexts or the `candidates` of some decisions, as `Encoder.rows` gives them."""
+        cells = None if self.unlisted is None else self.unlisted[rows]
+        if (offers := self.offers) is None:
+            return self.encoder.rows(self.context[rows], None, cells, None)
+        at = self._places(rows)[0]
+        item_cells = None if offers.unlisted is None else offers.unlisted[at]
+        return self.encoder.rows(self.context[rows][:, None], offers.items[at], cells, item_cells)
+
     def candidates(self, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Features (m, K, d) of all the candidates of some decisions, and the allowed mask (m, K).
 
@@ -88,11 +98,15 @@ class Events:
         """
         if self.offers is None:
             raise ValueError("This log has named actions, not candidates.")
+        at, is_real = self._places(rows)
+        x = self.encoder.features(self.context[rows][:, None], self.offers.items[at])
+        return x, self.offers.allowed[at] & is_real
+
+    def _places(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        assert self.offers is not None
         starts, counts = self.offers.starts[:-1][rows], np.diff(self.offers.starts)[rows]
         slots = np.arange(counts.max(initial=1))
-        at = starts[:, None] + np.minimum(slots, counts[:, None] - 1)
-        x = self.encoder.features(self.context[rows][:, None], self.offers.items[at])
-        return x, self.offers.allowed[at] & (slots < counts[:, None])
+        return starts[:, None] + np.minimum(slots, counts[:, None] - 1), slots < counts[:, None]
 
 
 def read_log(
@@ -249,7 +263,8 @@ def _context_names(
             return dict(zip(known.names, names, strict=True))
     elif known.columns is not None:
         present = {*table.sources, *(name.removeprefix("context.") for name in table.sources)}
-        names = [c.name for c in known.columns if not c.is_added or c.name in present]
+        whole = ((c, stem(c.name) if stem(c.name) in present else c.name) for c in known.columns)
+        names = [name for column, name in whole if not column.is_added or name in present]
     else:
         others = [
             name

@@ -20,6 +20,7 @@ from bayesbandits.data.tables import (
     read_ids,
     read_numbers,
 )
+from bayesbandits.data.vectors import stem
 
 RESERVED = ("id", "decision_id", "candidate", "allowed")
 
@@ -56,12 +57,13 @@ class Menu(NamedTuple):
         _, first, which = np.unique(bits.view(f"V{bits.shape[1]}").ravel(), True, True)
         return objects([self._replace(allowed=masks[i].copy()) for i in first])[which]
 
-    def with_outside(self, label: Label, item: np.ndarray) -> "Menu":
+    def with_outside(self, label: Label, item: np.ndarray, cells: np.ndarray | None) -> "Menu":
         """This menu and a row that was not allowed: a replacement from outside it."""
         assert self.items is not None
         unlisted = self.unlisted
-        if unlisted is not None:
-            unlisted = np.vstack([unlisted, np.full(len(item), None)])
+        if unlisted is not None or cells is not None:
+            unlisted = np.full((len(self.items) + 1, len(item)), None)
+            unlisted[:-1], unlisted[-1] = self.unlisted, cells
         items, allowed = np.vstack([self.items, item]), np.append(self.allowed, False)
         return Menu([*self.labels, label], allowed, items, unlisted, True)
 
@@ -75,21 +77,29 @@ class Menus:
         labels: (m,) objects.
         allowed: (m,). A replacement from outside the candidates is a row that was not allowed.
         starts: (n + 1,).
+        unlisted: What `Columns.unlisted` gave for the items.
     """
 
     items: np.ndarray
     labels: np.ndarray
     allowed: np.ndarray
     starts: np.ndarray
+    unlisted: np.ndarray | None = None
 
     @classmethod
     def of(cls, menus: Sequence[Any]) -> "Menus":
         """The candidates of some menus, end to end."""
+        unlisted = None
+        if any(menu.unlisted is not None for menu in menus):
+            unlisted = np.concatenate(
+                [np.full(m.items.shape, None) if m.unlisted is None else m.unlisted for m in menus]
+            )
         return cls(
             np.concatenate([menu.items for menu in menus]),
             objects(list(chain.from_iterable(menu.labels for menu in menus))),
             np.concatenate([menu.allowed for menu in menus]),
             np.cumsum([0, *(len(menu.allowed) for menu in menus)]),
+            unlisted,
         )
 
     @property
@@ -100,14 +110,17 @@ class Menus:
     def menu(self, decision: int) -> Menu:
         """A copy of the candidates of one decision."""
         rows = slice(self.starts[decision], self.starts[decision + 1])
-        return Menu(self.labels[rows].tolist(), self.allowed[rows].copy(), self.items[rows].copy())
+        unlisted = None if self.unlisted is None else self.unlisted[rows].copy()
+        labels, allowed = self.labels[rows].tolist(), self.allowed[rows].copy()
+        return Menu(labels, allowed, self.items[rows].copy(), unlisted)
 
     def take(self, decisions: Any) -> "Menus":
         """The candidates of some of the decisions."""
         rows, starts = _spans(
             firsts := self.starts[:-1][decisions], self.starts[1:][decisions] - firsts
         )
-        return Menus(self.items[rows], self.labels[rows], self.allowed[rows], starts)
+        unlisted = None if self.unlisted is None else self.unlisted[rows]
+        return Menus(self.items[rows], self.labels[rows], self.allowed[rows], starts, unlisted)
 
 
 class Candidates:
@@ -128,13 +141,10 @@ def long_table(cells: Sequence[Candidates], ids: Sequence[str]) -> dict[str, np.
         return {name: np.empty(0, dtype=object) for name in ("id", "candidate", "allowed")}
     menus, parts, first = Menus.of([cell.menu for cell in cells]), [], 0
     # Logs of several agents may have been joined, and each agent has its own category codes.
-    for _, group in groupby(cells, lambda c: (id(c.columns), c.menu.unlisted is None)):
+    for _, group in groupby(cells, lambda cell: id(cell.columns)):
         alike = list(group)
-        items = menus.items[menus.starts[first] : menus.starts[first := first + len(alike)]]
-        unlisted: Any = [cell.menu.unlisted for cell in alike]
-        parts.append(
-            alike[0].columns.decode(items, None if unlisted[0] is None else np.vstack(unlisted))
-        )
+        own = menus.take(slice(first, first := first + len(alike)))
+        parts.append(alike[0].columns.decode(own.items, own.unlisted))
     if any(part.keys() != parts[0].keys() for part in parts):
         raise ValueError("log joins decisions whose candidates have different columns.")
     return {
@@ -198,7 +208,8 @@ def read_menus(
         _locate(log, name, code, offered, owner, starts, markers)
         for name, markers in [(proposed, False), (taken, True)]
     )
-    return Menus(items, labels, allowed, starts), columns, chosen, outcome
+    unlisted = columns.unlisted(table.select(names), items)
+    return Menus(items, labels, allowed, starts, unlisted), columns, chosen, outcome
 
 
 def _cells(log: Table) -> list[Candidates]:
@@ -225,6 +236,7 @@ def _item_names(table: Table, known: Columns, given: Any, roles: tuple[str, ...]
             if name not in (*RESERVED, *roles, "") and not name.startswith("Unnamed: ")
         }
     names = known.names if given is None else as_names(given, "features")
+    names = [stem(name) if stem(name) in table.sources else name for name in names]
     return {n: _table_name(n) if _table_name(n) in table.sources else n for n in names}
 
 

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesbandits.data.crosses import Crosses
+
 Features = tuple[str | int, ...] | None
 
 
@@ -20,11 +22,23 @@ class Space:
         n_actions: K for named actions, which all see one context of shape (d,). None for
             candidates, which are the rows of a (K, d) matrix and share their weights.
         categories: For each categorical input, its name and its one-hot columns in code order.
+        ids: The ids that follow those columns in a row, or None if no model is to take any.
     """
 
     columns: tuple[str, ...]
     n_actions: int | None = None
     categories: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    ids: Crosses | None = None
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether rows hold ids."""
+        return self.ids is not None and bool(self.ids.owners)
+
+    @property
+    def width(self) -> int:
+        """The length of a row, ids included."""
+        return len(self.columns) + (2 * len(self.ids.owners) if self.ids else 0)
 
     @classmethod
     def numbered(cls, width: int, n_actions: int | None = None) -> "Space":

@@ -119,6 +119,8 @@ def as_table(data: Any, argument: str) -> Table:
                 f"{argument} has all its rows in its header. Read the file with eol_char='\\r'."
             )
         return Table(argument, {c.name: c.to_native() for c in frame.iter_columns()}, len(frame))
+    if hasattr(data, "tocsr"):
+        return _from_sparse(data, argument)
     if isinstance(data, Mapping):
         sources = _named(data.items(), argument)
         lengths = {len(column) if _is_sequence(column) else -1 for column in sources.values()}
@@ -137,6 +139,8 @@ def is_frame(data: Any) -> bool:
 
 def is_table(data: Any) -> bool:
     """Whether something holds rows rather than being one. A frame of one row is a row."""
+    if hasattr(data, "tocsr"):
+        return data.shape[:-1] not in ((), (1,))
     if is_frame(data) or hasattr(data, "ndim"):
         return len(data) != 1 if is_frame(data) else data.ndim == 2
     cells = list(data.values()) if isinstance(data, Mapping) else data
@@ -146,7 +150,7 @@ def is_table(data: Any) -> bool:
 
 def row_as_table(row: Any, argument: str) -> Table:
     """Read a dict, a Series, a 1-D array or a one-row frame as a table of one row."""
-    if is_frame(row):
+    if is_frame(row) or hasattr(row, "tocsr"):
         table = as_table(row, argument)
         if table.n_rows != 1:
             raise ValueError(
@@ -329,6 +333,16 @@ def _from_records(rows: Sequence[Any], argument: str) -> Table:
     keys = dict.fromkeys(key for row in rows for key in row)
     columns = ((key, [row.get(key) for row in rows]) for key in keys)
     return Table(argument, _named(columns, argument), len(rows), keyed=True)
+
+
+def _from_sparse(matrix: Any, argument: str) -> Table:
+    """One column "x", which holds each row's values by their positions."""
+    rows = matrix.reshape(-1, matrix.shape[-1]).tocsr(copy=True)
+    rows.sum_duplicates()
+    at, values = rows.indices.tolist(), rows.data.tolist()
+    spans = map(slice, rows.indptr[:-1].tolist(), rows.indptr[1:].tolist())
+    cells = [dict(zip(at[span], values[span], strict=True)) for span in spans]
+    return Table(argument, {"x": cells}, len(cells))
 
 
 def _from_array(data: Any, argument: str) -> Table:

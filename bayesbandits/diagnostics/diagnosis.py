@@ -87,7 +87,7 @@ def _diagnose_agent(
             finding = finding if engine else "This agent has seen no data."
             return Report([Check("faithful", "posterior", "not checked", finding)], {})
         posteriors = {name: reports.posterior(state, name) for name in names}
-        held = jax.tree.map(np.array, engine.state)
+        held = jax.tree.map(np.array, engine.state.without_sparse())
         past, stats = _past(agent, state, log, columns), agent.stats
         are_overdue = state.hears_only_successes()
         active = None if state.actions is None else np.array(state.actions.active)
@@ -99,6 +99,7 @@ def _diagnose_agent(
         checks += found
     core, rewards = engine.core, list(blocks_of(posteriors["reward"]).values())
     offers = past.offers(active, list(blocks_of(posteriors[names[-1]]).values()), seed)
+    offers = offers and offers._replace(x=offers.x[..., : len(core.space.columns)])
     decider = None if offers is None else decisions.Decider(core, held, offers, seed)
     moved, chances = decisions.check_decisions(decider, models)
     if chances is not None:

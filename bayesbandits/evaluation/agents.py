@@ -9,6 +9,7 @@ import numpy as np
 from bayesbandits.agent import repeats
 from bayesbandits.agent.agent import Agent, inspecting
 from bayesbandits.agent.deciding import probabilities_of
+from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.logs import Events
 from bayesbandits.estimation.reading import Habits, Reading
 from bayesbandits.estimation.sample import Sample
@@ -50,6 +51,7 @@ class Inspected:
                 raise ValueError(
                     f"{cell} allows no action that the agent may propose. Drop that row."
                 )
+            x = events.with_ids(rows) if engine.space.has_ids else x
             return probabilities_of(state, engine, x, allowed, rng)
 
         return choose
@@ -71,4 +73,9 @@ def sample_of(source: Any, reading: Reading) -> Sample:
     with inspected(source) as agent:
         if not len(log := source.log()):
             raise ValueError("This agent holds no decisions. Pass the log that it was fitted on.")
-        return reading.sample(log, agent.habits)
+        habits = agent.habits
+        if habits.encoder.crosses:  # estimates adjust for a column's levels, which ids would not be
+            habits = habits._replace(
+                encoder=Encoder.blank(source._state.settings, habits.encoder.interactions)
+            )
+        return reading.sample(log, habits)

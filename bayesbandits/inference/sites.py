@@ -19,24 +19,27 @@ class Site(NamedTuple):
     shift: Any
 
 
-def matched(mean: Any, variance: Any, y: Any) -> Site:
-    """The site that gives N(mean, variance) the moments that observing y under sigmoid(η) would."""
-    xp = _library(mean)
+def matched(mean: Any, variance: Any, y: Any, blur: Any = 0.0) -> Site:
+    """The site that gives N(mean, variance) the moments that observing y under sigmoid(η) would.
+
+    `blur` is the variance of a further part of η, which is averaged over.
+    """
+    xp, own, variance = _library(mean), variance, variance + blur
     log_chance, slope, bend = _rare_outcome(-xp.abs(mean), variance)
     odds = 1 / xp.expm1(xp.minimum(-log_chance, 700))
     is_rare = (mean < 0) == (y > 0.5)
     score = xp.where(is_rare, slope, -odds * slope) * xp.where(mean < 0, 1.0, -1.0)
     bend = xp.where(is_rare, bend, score**2 + odds * (slope**2 - bend))
     bend = xp.minimum(xp.maximum(bend, 0), 0.999 / (variance + 1e-300))
-    return Site(bend / (1 - bend * variance), (bend * mean + score) / (1 - bend * variance))
+    return Site(bend / (1 - bend * own), (bend * mean + score) / (1 - bend * own))
 
 
-def rematched(site: Site, mean: Any, variance: Any, y: Any, weight: Any) -> Site:
+def rematched(site: Site, mean: Any, variance: Any, y: Any, weight: Any, blur: Any = 0.0) -> Site:
     """`matched` against the marginal N(mean, variance) without one copy of the row's own `site`."""
     xp = _library(mean)
     own = xp.minimum(xp.minimum(weight, 1), 0.95 / (site.precision * variance + 1e-300))
     rest = 1 - own * site.precision * variance
-    return matched((mean - own * site.shift * variance) / rest, variance / rest, y)
+    return matched((mean - own * site.shift * variance) / rest, variance / rest, y, blur)
 
 
 def chance(mean: Any, variance: Any) -> Any:

@@ -15,6 +15,7 @@ from bayesbandits.data.space import Space
 from bayesbandits.inference import sites
 from bayesbandits.inference.additive import changes, targets
 from bayesbandits.inference.additive.basis import landmarks_for
+from bayesbandits.inference.additive.effects import Offsets
 from bayesbandits.inference.additive.frame import BINARY, Frame
 from bayesbandits.inference.additive.pooled import Marginal, Pooled
 from bayesbandits.inference.additive.refit import Design, Fit, Heads, Sample
@@ -77,22 +78,31 @@ class AdditiveLearner(OnHost, Predictor):
         return is_costly(blocks, size) & (kept < blocks * size) & (fresh < kept)
 
     def init(self, key: Array) -> Learned:
-        frame, heads, record = jax.tree.map(jnp.asarray, self.design.start())
+        frame, heads, record = jax.tree.map(jnp.asarray, self.design.start()[:3])
         return Learned.start(frame, heads, self.design.blocks, record)
 
     def update(self, state: Learned, row: Rows) -> Learned:
         block, frame = row.action if self.design.blocks > 1 else 0, state.target
-        x, y, weight = row.x[:-1], row.y, row.weight
+        x, y, weight = row.x[: self.design.width], row.y, row.weight
+
+        def known(head: int) -> tuple[Array, Array]:
+            offsets = self._offsets(row.x[:-1], head)
+            return jnp.sum(offsets.mean), jnp.sum(offsets.variance)
 
         def learn_chance(pooled: Pooled, phi: Array) -> tuple[Pooled, Array]:
+            offset, blur = known(0)
+
             def site(mean: Array, variance: Array) -> sites.Site:
-                return sites.Site(*(weight * p for p in sites.matched(mean, variance, y != 0)))
+                precision, shift = sites.matched(mean + offset, variance, y != 0, blur)
+                return sites.Site(weight * precision, weight * (shift - precision * offset))
 
             pooled, mean, variance = pooled.update(phi, site)
-            return pooled, changes.chance_ratios(sites.chance(mean, variance), 1.0 * (y != 0))
+            chance = sites.chance(mean + offset, variance + blur)
+            return pooled, changes.chance_ratios(chance, 1.0 * (y != 0))
 
         def learn_amount(pooled: Pooled, phi: Array) -> tuple[Pooled, Array]:
-            noise, amount = at_block(state.beliefs.noise, block), frame.standard(y)
+            offset, blur = known(1)
+            noise, amount = at_block(state.beliefs.noise, block) + blur, frame.standard(y) - offset
             site = sites.Site(weight / noise, weight * amount / noise)
             pooled, mean, variance = pooled.update(phi, lambda *_: site)
             return pooled, changes.amount_ratios((amount - mean) / jnp.sqrt(noise + variance))
@@ -130,8 +140,16 @@ class AdditiveLearner(OnHost, Predictor):
         rows, folded = self.read(data)
         if not rows.weight.sum() > 0:
             return state._replace(beliefs=self.design.start().heads), data.summary
-        frame, heads, record = self.fitted(fit_of(state), rows, folded)
-        return state._replace(target=frame, beliefs=heads, extra=record), emptied(data, folded)
+        fit = self.fitted(self.fit_of(state), rows, folded)
+        return self.having(state, fit), emptied(data, folded)
+
+    def fit_of(self, state: Learned) -> Fit:
+        """The fit in a state."""
+        return Fit(state.target, state.beliefs, state.extra)
+
+    def having(self, state: Learned, fit: Fit) -> Learned:
+        """The state with another fit."""
+        return state._replace(target=fit.frame, beliefs=fit.heads, extra=fit.record)
 
     def afresh(self, state: Learned) -> Learned:
         return state._replace(beliefs=None)
@@ -143,7 +161,7 @@ class AdditiveLearner(OnHost, Predictor):
         return self.design.refit(old, rows, folded, unit)
 
     def fold(self, state: Learned, data: Data) -> Summary | None:
-        return self.design.fold(fit_of(state), *self.read(data))
+        return self.design.fold(self.fit_of(state), *self.read(data))[0]
 
     def read(self, data: Data) -> tuple[Sample, Summary | None]:
         """The rows of all blocks, and their summary if it still counts."""
@@ -158,7 +176,7 @@ class AdditiveLearner(OnHost, Predictor):
 
     def posterior(self, state: Learned, data: Data, block: int) -> Posterior:
         view = targets.Features(state.target.basis, self.columns)
-        return targets.posterior(self.design, fit_of(state), *self.read(data), block, view)
+        return targets.posterior(self.design, self.fit_of(state), *self.read(data), block, view)
 
     def grown(
         self, old: Learned, new: Learned, rows: SomeRows
@@ -189,49 +207,54 @@ class AdditiveLearner(OnHost, Predictor):
         return heads * (state.target.basis.size + self.is_separate * self.design.blocks) + 1
 
     def sample(self, state: Learned, x: Array, noise: Array) -> Array:
-        size, shares = (
-            state.target.basis.size,
-            noise[1:].reshape(1 + (self.design.kind is None), -1),
-        )
+        size, dense = state.target.basis.size, AdditiveLearner.noise_size(self, state)
+        shares = noise[1:dense].reshape(1 + (self.design.kind is None), -1)
 
-        def draw(head: int, pooled: Pooled, phi: Array) -> Array:
-            common, own = once(pooled.factor @ shares[head, :size]), shares[head, size:]
+        def draw(head: int, pooled: Pooled, phi: Array) -> tuple[Array, Any]:
+            common, own = once(pooled.factor @ shares[-head, :size]), shares[-head, size:]
+            shift, private, blur = self._drawn(x, head, noise)
             if not self.is_separate:
-                return phi @ (pooled.center + common)
+                return phi @ (pooled.center + common) + shift, blur
             mean, variance, loading = pooled.marginals(phi)
-            return mean + loading @ common + jnp.sqrt(variance) * own
+            return mean + shift + loading @ common + jnp.sqrt(variance + private) * own, blur
 
         values = self._response(
-            state, x, lambda *a: jax.nn.sigmoid(draw(0, *a)), lambda *a: draw(-1, *a), ()
+            state, x, lambda *a: _blurred_chance(*draw(0, *a)), lambda *a: draw(1, *a)[0], ()
         )
         return self.revisited(state, values, noise[0])
 
     def expected(self, state: Learned, x: Array) -> Array:
         def chance(pooled: Pooled, phi: Array) -> Array:
-            return sites.chance(*self._marginals(pooled, phi)[:2])
+            (mean, variance, _), offsets = self._marginals(pooled, phi), self._offsets(x, 0)
+            return sites.chance(mean + offsets.mean, variance + offsets.variance)
 
-        return self._response(state, x, chance, lambda *a: self._marginals(*a).mean, ())
+        def amount(pooled: Pooled, phi: Array) -> Array:
+            return self._marginals(pooled, phi).mean + self._offsets(x, 1).mean
+
+        return self._response(state, x, chance, amount, ())
 
     def bounds(self, state: Learned, x: Array, score: Any) -> Array:
         """They leave out the doubt that all named actions share, which no choice would resolve."""
         sides = jnp.array([[-1.0], [1.0]])
 
-        def ends(mean: Array, variance: Array, noise: Array) -> Array:
-            rows = noise / (variance + 1e-300)
-            if self.is_separate:
-                rows = jnp.minimum(rows, (state.kept + state.fresh + 1) / self.target.size)
-            level = score(rows) if callable(score) else score
-            return mean + sides * once(level * jnp.sqrt(variance))
+        def ends(mean: Array, variance: Array, noise: Array, offsets: Offsets) -> Array:
+            level = score(noise / (variance + 1e-300)) if callable(score) else score
+            if callable(score):
+                return (
+                    mean
+                    + offsets.mean
+                    + sides * once(jnp.sqrt(level**2 * variance + offsets.bonus))
+                )
+            return mean + offsets.mean + sides * once(level * jnp.sqrt(variance + offsets.private))
 
         def chance(pooled: Pooled, phi: Array) -> Array:
-            mean, variance, _ = self._marginals(pooled, phi)
-            return jax.nn.sigmoid(
-                ends(mean, variance, 2 + 2 * jnp.cosh(jnp.minimum(abs(mean), 30)))
-            )
+            (mean, variance, _), offsets = self._marginals(pooled, phi), self._offsets(x, 0)
+            noise = 2 + 2 * jnp.cosh(jnp.minimum(abs(mean), 30))
+            return jax.nn.sigmoid(ends(mean, variance, noise, offsets))
 
         def amount(pooled: Pooled, phi: Array) -> Array:
             noise = state.beliefs.noise if self.is_separate else state.beliefs.noise[0]
-            return ends(*self._marginals(pooled, phi)[:2], noise)
+            return ends(*self._marginals(pooled, phi)[:2], noise, self._offsets(x, 1))
 
         return self._response(state, x, chance, amount, (2,))
 
@@ -243,6 +266,14 @@ class AdditiveLearner(OnHost, Predictor):
         edges, point = jnp.cumsum(odds) / (1 + odds.sum()), jax.scipy.special.ndtr(noise)
         is_chosen = jnp.arange(odds.size) == jnp.sum(edges <= point)
         return jnp.where(is_chosen, values.max(-1, keepdims=True), values)
+
+    def _offsets(self, x: Array, head: int) -> Offsets:
+        """What ids add to the η (K,) of the chance, which is head 0, or of the amount."""
+        return Offsets()
+
+    def _drawn(self, x: Array, head: int, noise: Array) -> tuple[Any, Any, Any]:
+        """A draw of part of that; the variance to draw with each action's own; and the rest."""
+        return 0.0, 0.0, 0.0
 
     def _marginals(self, pooled: Pooled, phi: Array) -> Marginal:
         if self.is_separate:
@@ -259,7 +290,7 @@ class AdditiveLearner(OnHost, Predictor):
     ) -> Array:
         """chance × amount (*lead, K), from functions of a head and φ; the amount's gives η."""
         frame: Frame = state.target
-        heads, phi = state.beliefs, once(frame.basis(x))
+        heads, phi = state.beliefs, once(frame.basis(x[..., : self.design.width]))
         ones = jnp.ones((*lead, self.design.blocks if self.is_separate else len(x)))
 
         def size() -> Array:
@@ -273,9 +304,9 @@ class AdditiveLearner(OnHost, Predictor):
         return sizes * (jnp.where(sizes < 0, likely[::-1], likely) if lead else likely)
 
 
-def fit_of(state: Learned) -> Fit:
-    """The fit in an `AdditiveLearner`'s state."""
-    return Fit(state.target, state.beliefs, state.extra)
+def _blurred_chance(eta: Array, variance: Any) -> Array:
+    """Nearly E sigmoid(η + ε) for a normal ε of that variance (MacKay, 1992)."""
+    return jax.nn.sigmoid(eta * (1 + np.pi / 8 * variance) ** -0.5)
 
 
 def emptied(data: Data, folded: Summary | None) -> Summary | None:

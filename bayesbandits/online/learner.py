@@ -29,6 +29,7 @@ class Learned[Extra](NamedTuple):
         is_worn: Whether an update has found that a refit should not wait.
         extra: What one kind of learner keeps between refits.
         limits: Those of a `Bounded` learner.
+        sparse: The effects of ids, if it has any. They never enter compiled code.
     """
 
     target: Any
@@ -39,6 +40,7 @@ class Learned[Extra](NamedTuple):
     is_worn: Any
     extra: Extra
     limits: Any = None
+    sparse: Any = None
 
     @classmethod
     def start(cls, target: Any, beliefs: Any, blocks: int, extra: Any = None) -> "Learned":
@@ -73,6 +75,12 @@ class State[Own](NamedTuple):
     def having(self, **learned: Learned) -> "State[Own]":
         """This state with those of some learners replaced."""
         return self._replace(learned=self.learned | learned)
+
+    def without_sparse(self) -> "State[Own]":
+        """This state as compiled code takes it."""
+        return self.having(
+            **{name: one._replace(sparse=None) for name, one in self.learned.items()}
+        )
 
 
 class Refit(NamedTuple):
@@ -127,6 +135,8 @@ class Learner(abc.ABC):
         needs: The other learners whose state a refit reads.
     """
 
+    takes_ids: ClassVar[bool] = False  # whether its rows hold ids after their features
+
     lesson: Lesson
     layout: RowLayout
     needs: tuple[str, ...]
@@ -163,9 +173,9 @@ class Learner(abc.ABC):
         refit = refit._replace(is_due=is_due)
         return jax.block_until_ready(_refit_runs(self, state, data, needed, refit))
 
-    def fold_runs(self, state: Learned, data: Data) -> Summary | None:
-        """`fold` along a leading axis over runs."""
-        return _fold_runs(self, state, data)
+    def fold_runs(self, state: Learned, data: Data) -> tuple[Learned, Summary | None]:
+        """The state, and `fold` along a leading axis over runs."""
+        return state, _fold_runs(self, state, data)
 
     def can_fold(self, kept: Any, folded: Any) -> Any:
         """Whether (runs,) rows can be folded without a refit, from the weight fitted and folded.

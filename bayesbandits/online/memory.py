@@ -102,7 +102,8 @@ class Memory:
                 kept = np.asarray(state.learned[name].kept).sum(-1)
                 state = self._refit(state, {name: full & ~learner.can_fold(kept, folded)})
                 data = history.data(now, count)[0]
-                summary = to_numpy(learner.fold_runs(state.learned[name], data))
+                learned, summary = learner.fold_runs(state.learned[name], data)
+                state, summary = state.having(**{name: learned}), to_numpy(summary)
             history.drop(count, summary, now)
         return state
 
@@ -129,7 +130,7 @@ class Memory:
             history, old = self.histories[name], state.learned[name]
             data, kept = history.data(now, due * history.count)
             kept = kept.reshape(*old.kept.shape, -1).sum(axis=-1)
-            needed = tuple(state.learned[other] for other in learner.needs)
+            needed = tuple(state.learned[other]._replace(sparse=None) for other in learner.needs)
             new, summary = learner.refit_runs(old, data, needed, Refit(self.words, kept, now, due))
             if new is not old:
                 history.summary, history.folded_at = to_numpy(summary), now

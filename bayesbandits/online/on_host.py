@@ -24,10 +24,10 @@ class OnHost(Learner):
                 results.append(new or (old, own.summary))
         return _stacked(results)
 
-    def fold_runs(self, state: Learned, data: Data) -> Summary | None:
+    def fold_runs(self, state: Learned, data: Data) -> tuple[Learned, Summary | None]:
         state, data = to_numpy((state, data))
         runs = range(len(data.start))
-        return _stacked([self.fold(pick(state, run), of_run(data, run)) for run in runs])
+        return state, _stacked([self.fold(pick(state, run), of_run(data, run)) for run in runs])
 
     def can_fold(self, kept: Any, folded: Any) -> Any:
         return np.logical_and(folded > 0, kept > folded)

@@ -8,8 +8,9 @@ from jax import Array
 from bayesbandits.data.space import Space
 from bayesbandits.online.events import Offer
 from bayesbandits.online.learner import State
+from bayesbandits.policies.arguments import CompliancePolicy
 from bayesbandits.policies.base import Core
-from bayesbandits.policies.model_core import CompliancePolicy, ModelCore
+from bayesbandits.policies.model_core import ModelCore
 from bayesbandits.policies.published.non_compliant import Published
 
 

@@ -15,14 +15,15 @@ from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.target import Target
 from bayesbandits.online.events import Offer
 from bayesbandits.online.learner import Learned, State
+from bayesbandits.policies.arguments import CompliancePolicy
 from bayesbandits.policies.base import Core
-from bayesbandits.policies.model_core import CompliancePolicy, ModelCore
+from bayesbandits.policies.model_core import ModelCore
 from bayesbandits.policies.published import guarantee
 from bayesbandits.policies.published.non_compliant import Published
 
-# The adaptive score²: its least value, and its growth with log(t / (d n)). The default model
-# counts an action's rows themselves, and so may explore less where it has had its share.
-PLAIN_OPTIMISM, FLEXIBLE_OPTIMISM = (1.25, 1.0), (0.25, 2.0)
+# The adaptive score²: its least value, and its growth with log(t / (d n)).
+PLAIN_OPTIMISM, FLEXIBLE_OPTIMISM, NAMED_OPTIMISM = (1.25, 1.0), (0.25, 2.0), (0.05, 0.5)
+NEGLECT = 2.0  # its growth with how far a named action's rows fall short of an equal share
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Optimism:
     The adaptive level has score² = least + growth · log⁺(t / (d n)) in round t, where n is how many
     observations a model's belief about the action is worth, and d its number of weights. So only
     an action that has had less than its share of the data gets more than the least, as in the
-    indices of Lai (1987) and of Audibert and Bubeck (2009).
+    indices of Lai (1987) and of Audibert and Bubeck (2009). Under the default model, a named action
+    that has had its share of the rows is hardly explored at all: varied contexts see to that.
 
     Attributes:
         score: The level of the quantiles, as a normal score; "adaptive"; or None, which is
@@ -55,6 +57,8 @@ class Optimism:
             is_doubted = name == "reward" and _learns_noise(learned.target)
 
             def adaptive(rows: Array) -> Array:
+                if model.is_flexible and model.is_separate:
+                    return _named_score(learned, offer.allowed, rows * model.target.size)
                 weights = (offer.allowed.sum() if model.is_separate else 1) * model.target.size
                 least, growth = FLEXIBLE_OPTIMISM if model.is_flexible else PLAIN_OPTIMISM
                 square = least + growth * jnp.log(jnp.clip(rounds / weights / rows, 1, 1e12))
@@ -76,6 +80,14 @@ class Optimism:
             return parts["value"]
         gains = parts["reward_if_complied"] >= parts["reward_if_overridden"]
         return jnp.where(gains, parts["value"][1], parts["value"][0])
+
+
+def _named_score(learned: Learned, allowed: Array, worth: Array) -> Array:
+    """The adaptive score (K,) of named actions, whose beliefs here are each `worth` some rows."""
+    counts, (least, growth) = learned.kept + learned.fresh + 1, NAMED_OPTIMISM
+    share = counts @ allowed / allowed.sum()
+    overall, here = (jnp.log(jnp.clip(share / rows, 1, 1e12)) for rows in (counts, worth))
+    return jnp.sqrt(least + jnp.maximum(NEGLECT * overall, growth * here))
 
 
 def _learns_noise(target: Target) -> bool:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from bayesbandits.data.space import Space
+from bayesbandits.policies.arguments import RewardPolicy
 from bayesbandits.policies.base import Core
 from bayesbandits.policies.compts import Sampling
-from bayesbandits.policies.model_core import RewardPolicy
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -7,9 +7,9 @@ from bayesbandits import _checks
 from bayesbandits.data.space import Space
 from bayesbandits.models.builtin import linear
 from bayesbandits.online.deferred import deferred_if_wide
+from bayesbandits.policies.arguments import RewardPolicy
 from bayesbandits.policies.base import Core
 from bayesbandits.policies.compucb import Optimism
-from bayesbandits.policies.model_core import RewardPolicy
 
 RIDGE = linear(prior_scale=1.0, noise_scale=1.0, intercept=False)
 

@@ -27,8 +27,9 @@ from bayesbandits.online.learner import (
     pooled,
 )
 from bayesbandits.online.wrapping import Wrapping
+from bayesbandits.policies.arguments import RewardPolicy
 from bayesbandits.policies.base import Core, Policy, check_policy
-from bayesbandits.policies.model_core import ModelCore, RewardPolicy
+from bayesbandits.policies.model_core import ModelCore
 
 
 class Components(NamedTuple):

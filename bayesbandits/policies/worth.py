@@ -19,11 +19,11 @@ from bayesbandits.data.space import Space
 from bayesbandits.inference.additive import targets
 from bayesbandits.inference.additive.basis import Basis
 from bayesbandits.inference.additive.frame import GENERAL, Frame
-from bayesbandits.inference.additive.refit import Sample
+from bayesbandits.inference.additive.refit import Fit, Sample
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.models.auto import Additive
 from bayesbandits.online import events
-from bayesbandits.online.additive import AdditiveLearner, fit_of
+from bayesbandits.online.additive import AdditiveLearner
 from bayesbandits.online.events import Offer
 from bayesbandits.online.growth import SomeRows
 from bayesbandits.online.learner import Learned
@@ -118,8 +118,7 @@ class WorthLearner(AdditiveLearner):
             ),
             lambda: 0 * worth,
         )
-        frame = own.extra.anchor.frame
-        return jnp.clip(worth + deviation, frame.least, jnp.where(frame.has_amount, 1e300, 1.0))
+        return jnp.clip(worth + deviation, *own.extra.anchor.frame.range)
 
     def revisited(self, state: Learned, values: Array, noise: Array) -> Array:
         return values
@@ -138,11 +137,13 @@ class WorthLearner(AdditiveLearner):
         """Old rows are let go, not folded: their residuals change with every anchor."""
         anchor = _anchor(needed[0], needed[1])
         rows = self._residuals(anchor, data)
-        frame, heads, record = self.design.start()
+        fit = self.design.start()
         if rows.weight.sum() > 0:
-            old = fit_of(state)._replace(record=state.extra.record)
-            frame, heads, record = self.fitted(old, rows, None, _noise_scale(needed[0], rows))
-        return state._replace(target=frame, beliefs=heads, extra=Kept(anchor, record)), None
+            fit = self.fitted(self.fit_of(state), rows, None, _noise_scale(needed[0], rows))
+        return self.having(state, fit)._replace(extra=Kept(anchor, fit.record)), None
+
+    def fit_of(self, state: Learned) -> Fit:
+        return Fit(state.target, state.beliefs, state.extra.record)
 
     def changes(self, state: Learned) -> list[list[float]]:
         return []
@@ -151,7 +152,7 @@ class WorthLearner(AdditiveLearner):
         return None
 
     def posterior(self, state: Learned, data: Data, block: int) -> Posterior:
-        anchor, fit = state.extra.anchor, fit_of(state)._replace(record=state.extra.record)
+        anchor, fit = state.extra.anchor, self.fit_of(state)
         view = _Anchored(anchor, fit.frame.basis, np.int64(block), self.columns)
         own = targets.posterior(self.design, fit, self._residuals(anchor, data), None, block, view)
         x, target = own.rows.x[:, :-1], replace(own.target, limits=(-np.inf, np.inf))  # type: ignore[type-var]

@@ -198,6 +198,17 @@ class Ledger:
             Feedback(*(feedback[name] for name in Feedback._fields)),
         )
 
+    def inputs(self, rows: np.ndarray, has_cells: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """The contexts (n, p) of some decisions, and if the columns have any, their `unlisted`."""
+        contexts = self.contexts[rows]
+        if not has_cells:
+            return contexts, None
+        unlisted = np.full(contexts.shape, None)
+        for row, cells in zip(unlisted, self.unlisted[rows], strict=True):
+            if cells is not None:
+                row[: len(cells)] = cells
+        return contexts, unlisted
+
     def write(self, name: str, rows: Any, values: Any) -> None:
         """Overwrite cells of one column."""
         column = getattr(self, name)

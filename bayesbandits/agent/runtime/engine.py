@@ -19,6 +19,7 @@ from bayesbandits._backend import argument_buffer, inline, to_numpy
 from bayesbandits.agent.runtime import steps
 from bayesbandits.agent.runtime.noise import quasi_random
 from bayesbandits.agent.runtime.progress import Progress
+from bayesbandits.agent.runtime.sparse import SparseProgress
 from bayesbandits.agent.runtime.tape import event_size
 from bayesbandits.data.space import Space
 from bayesbandits.inference.posterior import Posterior
@@ -59,7 +60,8 @@ class Engine:
         self._calls: dict[int, _Call] = {}
         self._targets = {name: model.target for name, model in self.core.models.items()}
         self._strict = {name: one for name, one in self._targets.items() if one.checks_rows}
-        self.progress = Progress(steps.Layout.of(self.core), self.seed)
+        kind = SparseProgress if space.has_ids else Progress
+        self.progress = kind(steps.Layout.of(self.core), self.seed, space.width)
 
     def reseed(self, seed: int) -> None:
         """Draw decisions from the stream of this seed."""
@@ -78,10 +80,9 @@ class Engine:
         if self._strict:
             self._check_rows(x)
         with jax.enable_x64(True):
-            call.x[...] = x
             call.allowed[...] = 1.0 if allowed is None else allowed
             self.rng.standard_normal(out=call.noise)
-            while (action := progress.step(call)) is None:
+            while (action := progress.step(call, x)) is None:
                 pass
         if action < 0:
             raise no_score()
@@ -139,7 +140,7 @@ class Engine:
         offers, is_one = self._offer(x, allowed), x.ndim == (1 if self.space.n_actions else 2)
         count = self.space.n_actions or x.shape[-2]
         parts = self._in_batches(
-            lambda offers: self._call(steps.outlooks, offers, noise),
+            lambda offers: self._call(steps.outlooks, offers, noise, is_choice=False),
             Offer(offers.x[None], offers.allowed[None]) if is_one else offers,
             len(noise),
         )
@@ -215,7 +216,7 @@ class Engine:
         return events
 
     def _prepare(self, count: int) -> "_Call":
-        padded, width = self.core.space.n_actions or _bucket(count), len(self.space.columns)
+        padded, width = self.core.space.n_actions or _bucket(count), self.progress.widths()[1]
         shape = (width,) if self.space.n_actions else (padded, width)
         if len(self._calls) >= 64:
             self._calls.clear()
@@ -234,8 +235,11 @@ class Engine:
         spare = [(0, 0)] * (x.ndim - 2) + [(0, mask.shape[-1] - shape[-1]), (0, 0)]
         return Offer(np.pad(x, spare), mask)
 
-    def _call(self, function: Any, *arguments: Any) -> Any:
-        return to_numpy(function(self.progress.layout, *self.progress.settled(), *arguments))
+    def _call(self, function: Any, offers: Offer, noise: Any, is_choice: bool = True) -> Any:
+        progress, state = self.progress, self.progress.settled()
+        return to_numpy(
+            function(progress.layout, *state, progress.inputs(offers, is_choice), noise)
+        )
 
     def _in_batches(self, function: Any, offers: Offer, draws: int = 0) -> Any:
         """Apply `function` to batches of offers of a few fixed sizes, and join the results."""
@@ -258,13 +262,13 @@ class _Call:
     def __init__(
         self, progress: Progress, shape: tuple[int, ...], padded: int, count: int, noise: int
     ) -> None:
-        layout = progress.layout
-        sizes = [layout.size, event_size(shape[-1]), math.prod(shape), padded, noise]
-        self.step = steps.Round(layout, shape, padded, noise).decider()
+        layout, event = progress.layout, event_size(progress.widths()[0])
+        sizes = [layout.size, event, math.prod(shape), padded, noise]
+        self.step = steps.Round(layout, event, shape, padded, noise).decider()
         host, self.packed = argument_buffer(sum(sizes))
-        small, event, x, allowed, self.noise = np.split(host, np.cumsum(sizes)[:-1])
-        self.small, self.event = small.data, event.data  # these copy faster than NumPy does
-        self.no_event = np.zeros_like(event).data
+        small, last, x, allowed, self.noise = np.split(host, np.cumsum(sizes)[:-1])
+        self.small, self.event = small.data, last.data  # these copy faster than NumPy does
+        self.no_event = np.zeros(event).data
         self.x = x if len(shape) == 1 else x.reshape(shape)[:count]
         self.allowed = allowed[:count]
         progress.rehearse(self.step, self.packed)

@@ -1,7 +1,8 @@
 """Carrying what an engine has learned into one with more features or more actions.
 
 A new feature was 0 in every earlier row, and a new action had no rows. So the histories are
-widened with zeros, and only a model whose own parameters changed has to be refitted.
+widened with zeros, and only a model whose own parameters changed has to be refitted. When a column
+turns to ids its features go, and every model starts again from its rows.
 """
 
 import copy
@@ -26,12 +27,15 @@ Change = Callable[[np.ndarray], np.ndarray]  # of feature vectors (..., d)
 
 
 @inline
-def grown(old: Engine, space: Space) -> Engine:
-    """An engine on `space`, which extends the old one's. Go on with only one of the two."""
+def grown(old: Engine, space: Space, change: Change, keeps: bool) -> Engine:
+    """An engine on `space`, into which `change` takes rows. Go on with only one of the two.
+
+    `keeps` says whether every feature is still in its place.
+    """
     slots, widths = old.core.space.n_actions, (len(old.space.columns), len(space.columns))
     if space.n_actions and slots and space.n_actions > slots:
         slots = _room_for(space.n_actions) if old.core.has_slots else space.n_actions
-    elif widths[0] == widths[1] and _binds_alike(old, space):
+    elif keeps and widths[0] == widths[1] and _binds_alike(old, space):
         same = copy.copy(old)
         same.space = space
         return same
@@ -39,16 +43,16 @@ def grown(old: Engine, space: Space) -> Engine:
     known, before = old.progress.current()
     before, told = pick(before, 0), old.progress.committed
 
-    def widen(x: np.ndarray) -> np.ndarray:
-        return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, widths[1] - widths[0])])
-
     memory, fresh = new.progress.filed.memory, new.state
     new.rng, memory.words = old.rng, known.words
     hidden = before.learned.keys() - new.core.learners.keys()  # a core updates these by itself
     learned = {name: embedded(before.learned[name], fresh.learned[name]) for name in hidden}
     for name, learner in new.core.learners.items():
         history, wider = known.histories[name], memory.histories[name]
-        rows = functools.partial(_some_rows, history, old.core.learners[name].layout, widen)
+        rows = functools.partial(_some_rows, history, old.core.learners[name].layout, change)
+        if not keeps:
+            learned[name] = fresh.learned[name]._replace(is_worn=np.True_)
+            continue
         learned[name], places = learner.grown(before.learned[name], fresh.learned[name], rows)
         if history.summary is not None and places is None:
             warn(
@@ -60,7 +64,7 @@ def grown(old: Engine, space: Space) -> Engine:
             wider.summary = grown_summary(history.summary, places, size, wider.blocks)
             wider.folded_at = history.folded_at
     state = State(before.rounds, learned, new.core.grown_own(old.core, before.own, fresh.own))
-    state = _carry_rows(known, memory, pick(state, None), widen)
+    state = _carry_rows(known, memory, pick(state, None), change)
     state = memory.refit(state, [name for name, one in state.learned.items() if one.is_worn.any()])
     new.progress.resume(state, memory, new.progress.queue, told, told, float(before.rounds))
     return new
@@ -70,11 +74,11 @@ def grown(old: Engine, space: Space) -> Engine:
 def rewritten(old: Engine, change: Change) -> Engine:
     """An engine that had seen `change(x)` for every feature vector x. See `Engine.can_rewrite`."""
     new = old.copy()
-    progress, (memory, filed, rounds, _) = new.progress, new.progress.filed
+    progress, (memory, filed, rounds, *_) = new.progress, new.progress.filed
     for name, history in memory.histories.items():
         x = history.rows.x[0, : history.count[0]]
         x[...] = memory.learners[name].layout.changed(x, change)
-    queue = RowLayout(len(new.space.columns), 1, 3, SCALARS).changed(progress.queue, change)
+    queue = RowLayout(new.space.width, 1, 3, SCALARS).changed(progress.queue, change)
     progress.resume(new.state, memory, queue, filed, progress.applied, rounds)
     new.refit()
     return new
@@ -82,6 +86,8 @@ def rewritten(old: Engine, change: Change) -> Engine:
 
 def _binds_alike(old: Engine, space: Space) -> bool:
     """Whether no model picks its features by a category that has taken over spare ones."""
+    if space.has_ids and space.ids != old.space.ids:
+        return False
     if space.categories == old.space.categories:
         return True
     return old.policy.bind(replace(space, n_actions=old.core.space.n_actions)) == old.core
@@ -100,10 +106,15 @@ def _some_rows(history: History, layout: RowLayout, widen: Change) -> tuple[Rows
 def _carry_rows(old: Memory, new: Memory, state: State, widen: Change) -> State:
     """Copy the histories. Wider rows may have a lower bound, past which they are folded."""
     for name, history in old.histories.items():
+        width = new.learners[name].layout.features  # only some learners take the ids
         for first in range(0, history.count[0], new.room):
             span = np.s_[:, first : min(first + new.room, history.count[0])]
             rows = pick(history.rows, span)
-            wide = rows._replace(x=old.learners[name].layout.changed(rows.x, widen))
+            wide = rows._replace(
+                x=old.learners[name].layout.changed(
+                    rows.x, lambda x, width=width: widen(x)[..., :width]
+                )
+            )
             new.histories[name].append(wide, history.time[span])
             state = new.fold(state)
     return state

@@ -17,7 +17,7 @@ from bayesbandits._backend import inline, inline_cpu, pick, seed_words
 from bayesbandits.agent.runtime import steps
 from bayesbandits.agent.runtime.tape import ROOM, Tape, event_size, unpack_event
 from bayesbandits.data.rows import Rows
-from bayesbandits.online.events import Event
+from bayesbandits.online.events import Event, Offer
 from bayesbandits.online.learner import State
 from bayesbandits.online.memory import Memory
 from bayesbandits.online.schedule import LONGEST_GAP
@@ -27,12 +27,13 @@ BULK = 1024  # the fewest waiting events that go straight to a refit
 
 
 class Filed(NamedTuple):
-    """The histories, the events and rounds in them, and the event count of the next look."""
+    """The histories, their events and rounds, the event count of the next look, and any ids."""
 
     memory: Memory
     events: int
     rounds: float
     next_look: int
+    sparse: Any = None
 
 
 class Progress:
@@ -42,10 +43,10 @@ class Progress:
         committed: The number of events told.
     """
 
-    def __init__(self, layout: steps.Layout, seed: int) -> None:
+    def __init__(self, layout: steps.Layout, seed: int, width: int) -> None:
         self.layout, self.core = layout, layout.core
         memory = Memory(self.core.learners, self.core.schedule, seed_words(seed, 1)[None])
-        no_events = np.zeros((0, event_size(len(self.core.space.columns))))
+        no_events = np.zeros((0, event_size(width)))
         self._held: list[Any] = []
         self._last: tuple[Any, Any] = None, None  # a packed state, and a view of its `small`
         self._is_rehearsed = False
@@ -103,7 +104,15 @@ class Progress:
         if large := self._held[0][1]:
             function(*arguments, _on_device(large))
 
-    def step(self, call: Any) -> int | None:
+    def widths(self) -> tuple[int, int]:
+        """The length of a feature vector as compiled code takes it, in an event and in an offer."""
+        return (len(self.core.space.columns),) * 2
+
+    def inputs(self, offers: Offer, is_choice: bool = True) -> Offer:
+        """Offers as compiled code takes them, once this has `settled`."""
+        return offers
+
+    def step(self, call: Any, x: np.ndarray) -> int | None:
         """Learn the last event and decide; or None if there was more to do, to be called again."""
         held, committed, small = self._held, self.committed, call.small
         small[:] = self._last[1] if self._last[0] is held[0] else np.asarray(held[0][0]).data
@@ -111,7 +120,7 @@ class Progress:
         if committed - applied > 1 or applied >= next_look:
             self.settled()
             return None
-        call.event[:] = self._tape.one(applied) if committed > applied else call.no_event
+        self._fill(call, x, applied if committed > applied else None)
         small[-2] = committed
         held[:1] = map(call.step, (call.packed,), held[0][1:])  # stored without a return to Python
         self._last = _, small = held[0], memoryview(held[0][0]).cast("B").cast("d")
@@ -165,9 +174,18 @@ class Progress:
         small, large = self._held[0]
         return self.layout.unpack(np.asarray(small), list(map(np.asarray, large)), lead)
 
+    def _fill(self, call: Any, x: np.ndarray, number: int | None) -> None:
+        """Write the features, and the event of that number if there is one, into a call."""
+        call.x[...] = x
+        call.event[:] = call.no_event if number is None else self._tape.one(number)
+
+    def _events(self, first: int, stop: int) -> np.ndarray:
+        """Packed events as compiled code takes them."""
+        return self._tape.between(first, stop)
+
     def _absorb(self, first: int, stop: int) -> None:
-        events = np.zeros((LONGEST_GAP, self._tape.rows.shape[1]))
-        events[: stop - first] = self._tape.between(first, stop)
+        events = np.zeros((LONGEST_GAP, event_size(self.widths()[0])))
+        events[: stop - first] = self._events(first, stop)
         absorb, (small, large) = steps.absorb.of(self.layout), self._held[0]
         arguments = np.asarray(small), events, stop - first
         if not self._is_rehearsed:

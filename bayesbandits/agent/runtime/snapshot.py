@@ -20,6 +20,7 @@ from bayesbandits.data.rows import Rows, Summary
 from bayesbandits.online.history import History
 from bayesbandits.online.learner import State
 from bayesbandits.online.memory import Memory
+from bayesbandits.online.sparse import Sparse
 
 _CACHED = re.compile(r"learned/(\w+)/beliefs(/.*)?")
 
@@ -37,6 +38,9 @@ def export(engine: Engine | Stalled) -> tuple[dict[str, Any], Arrays]:
         if history.summary is not None:
             parts = {**history.summary._asdict(), "folded_at": history.folded_at}
             arrays |= {f"summary/{name}/{k}": a for k, a in parts.items()}
+    for name, learned in (filed.sparse or {}).items():
+        parts = jax.tree.leaves_with_path(learned.sparse.heads)
+        arrays |= {f"sparse/{name}/{_path(path)}": part for path, part in parts}
     meta = {
         "random": engine.rng.bit_generator.state,
         "slots": engine.core.space.n_actions,
@@ -70,6 +74,9 @@ def restore(
     for name in memory.histories:
         _restore_history(memory, name, arrays)
     state, stale = _restored_state(engine.state, arrays)
+    for name in progress.filed.sparse or ():
+        sparse = _restored_sparse(arrays, name, memory.learners[name])
+        state = state.having(**{name: state.learned[name]._replace(sparse=sparse)})
     queue = _saved(arrays, "queue", progress.queue, len(arrays["queue"]))
     filed, applied, rounds = int(meta["filed"]), int(meta["applied"]), float(meta["rounds"])
     require(0 <= applied <= len(queue) and min(filed, rounds) >= 0, "the last events")
@@ -114,6 +121,17 @@ def _restored_state(start: State, arrays: Arrays) -> tuple[State, bool]:
     return jax.tree.map_with_path(restored, start), bool(missing)
 
 
+def _restored_sparse(arrays: Arrays, name: str, learner: Any) -> Sparse:
+    def restored(path: Any, like: Any) -> Any:
+        key, like = f"sparse/{name}/{_path(path)}", np.asarray(like)
+        return _saved(arrays, key, like, len(arrays[key]) if like.ndim else None)[()]
+
+    sparse = Sparse(jax.tree.map_with_path(restored, Sparse().heads))
+    sizes = learner.design.ids.groups, learner.design.blocks
+    require(all(head.is_valid(*sizes) for head in sparse.heads), f"the effects of ids in {name}")
+    return sparse
+
+
 def _restore_history(memory: Memory, name: str, arrays: Arrays) -> None:
     history, count = memory.histories[name], len(arrays[f"rows/{name}/time"])
     columns = zip((*Rows._fields, "time"), (*history.rows, history.time), strict=True)
@@ -137,7 +155,11 @@ def _restore_summary(history: History, name: str, arrays: Arrays) -> None:
 
 
 def _name(path: Any) -> str:
-    return _placed(jax.tree_util.keystr(path, simple=True, separator="/"))
+    return _placed(_path(path))
+
+
+def _path(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def _placed(path: str) -> str:

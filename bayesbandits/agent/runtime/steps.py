@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from bayesbandits._backend import compiled, fused, inline, inline_cpu
-from bayesbandits.agent.runtime.tape import event_size, unpack_event
+from bayesbandits.agent.runtime.tape import unpack_event
 from bayesbandits.online.events import Event, Offer
 from bayesbandits.online.learner import State
 from bayesbandits.policies.base import Core, best, state_shapes
@@ -70,9 +70,10 @@ def _forward(flat: Array) -> Event:
 
 @dataclass(frozen=True)
 class Round:
-    """The sizes of one live decision: the shape of x, the actions, and the normal numbers."""
+    """The sizes of one live decision: an event, the shape of x, the actions, the normal numbers."""
 
     layout: Layout
+    event_size: int
     shape: tuple[int, ...]
     count: int
     noise_size: int
@@ -91,7 +92,7 @@ class Round:
 @inline
 def _decide(sizes: Round, packed: Array, large: list[Array]) -> tuple[Array, list[Array]]:
     layout, core, shape = sizes.layout, sizes.layout.core, sizes.shape
-    ends = np.cumsum([layout.size, event_size(shape[-1]), math.prod(shape), sizes.count])
+    ends = np.cumsum([layout.size, sizes.event_size, math.prod(shape), sizes.count])
 
     def step(packed: Array, large: list[Array]) -> tuple[Array, list[Array]]:
         small, event, x, allowed, noise = jnp.split(packed, ends)

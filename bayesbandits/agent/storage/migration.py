@@ -29,7 +29,10 @@ def upgraded(meta: Mapping[str, Any], arrays: Arrays) -> tuple[Mapping[str, Any]
         new[f"{name}/old"] = arrays[f"{was}/old"]
     new |= {f"{empty}/{part}": array for part, array in ids.KeyStates()._asdict().items()}
     for side in ("context", "items") if encoder else ():
-        encoder = encoder | {side: [[*column, None, False, False] for column in encoder[side]]}
+        encoder = encoder | {
+            "ids": False,
+            side: [[*column, None, False, False, 0] for column in encoder[side]],
+        }
     rest = {"counts": old["counts"], "warned": False, "revised": 0, "reward_range": None}
     return {**meta, **rest, "version": 2, "encoder": encoder, "ledger": ledger}, new
 

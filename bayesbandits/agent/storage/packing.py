@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbandits.agent.ledger import rules
 from bayesbandits.agent.ledger.store import NUMBERS, Ledger
-from bayesbandits.agent.settings import Settings
+from bayesbandits.data import ids
 from bayesbandits.data.actions import NOT_GIVEN, Actions, as_labels
 from bayesbandits.data.cells import unpadded
 from bayesbandits.data.columns import Column, Columns
@@ -35,17 +35,21 @@ def pack_encoder(encoder: Encoder) -> dict[str, Any] | None:
     context, items = (
         list(map(astuple, side.columns or ())) for side in (encoder.context, encoder.items)
     )
-    return {"context": context, "items": items, "terms": encoder.terms}
+    ids = encoder.context.takes_ids and list(encoder.context.known_ids.items())
+    return {"context": context, "items": items, "terms": encoder.terms, "ids": ids}
 
 
-def unpack_encoder(meta: Mapping[str, Any] | None, settings: Settings) -> Encoder:
-    """The inverse of `pack_encoder`."""
-    blank = settings.encoder()
+def unpack_encoder(meta: Mapping[str, Any] | None, blank: Encoder) -> Encoder:
+    """The inverse of `pack_encoder`, from an encoder that has seen no data."""
     if meta is None:
         return blank
     terms = tuple(tuple((int(j), int(code)) for j, code in term) for term in meta["terms"])
+    names, takes_ids = dict(meta["ids"] or ()), meta["ids"] is not False
+    require(_are_levels(names.values()), "the names of ids")
+    require(blank.context.takes_ids or not takes_ids, "the models, which must take ids,")
+    start = replace(blank.context, takes_ids=takes_ids, known_ids=names)
     context, items = (
-        Columns(settings, tuple(_column(len(terms), *row) for row in meta[side]))
+        replace(start, columns=tuple(_column(len(terms), *row) for row in meta[side]))
         for side in ("context", "items")
     )
     encoder = replace(blank, context=context, items=items, terms=terms)
@@ -170,14 +174,14 @@ def _menus(
 def _column(
     n_terms: int, name: str, levels: Any, reserved: int, centre: float, *rest: Any
 ) -> Column:
-    (gaps, sample, is_open, is_added), reserved = rest, int(reserved)
-    require(
-        _are_levels(levels or ()) and len(levels or ()) <= reserved <= n_terms, "the categories"
-    )
+    (gaps, sample, is_open, is_added, slots), reserved = rest, int(reserved)
+    has_room = len(levels or ()) <= reserved <= n_terms or (slots and not reserved)
+    is_sized = 0 <= int(slots) <= ids.MOST_TOKENS * (levels is not None)
+    require(_are_levels(levels or ()) and has_room and is_sized, "the categories")
     sample = None if sample is None else tuple(map(float, sample))
     require(np.isfinite([float(centre), *(sample or ())]).all(), "the columns")
     levels = None if levels is None else tuple(levels)
-    rest = bool(gaps), sample, bool(is_open), bool(is_added)
+    rest = bool(gaps), sample, bool(is_open), bool(is_added), int(slots)
     return Column(_text(name), levels, reserved, float(centre), *rest)
 
 
@@ -187,6 +191,7 @@ def _checked_rows(raw: np.ndarray, n: int, columns: Columns) -> np.ndarray:
         levels = column.levels
         valid = np.isfinite(values) if levels is None else np.isin(values, np.arange(len(levels)))
         valid |= np.isnan(values) & column.gaps
+        valid |= bool(column.slots) & (column.has_bags | ~(values < ids.FIRST_KEY))
         require(valid.all(), f"the stored values of {column.name!r}")
     return raw
 

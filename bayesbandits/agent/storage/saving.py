@@ -120,7 +120,7 @@ def unpack(
     state.counts = {name: int(meta["counts"][name]) for name in COUNTS}
     state.revised, seen = int(meta["revised"]), meta["reward_range"]
     state.reward_range = None if seen is None else (float(seen[0]), float(seen[1]))
-    state.encoder = packing.unpack_encoder(meta["encoder"], settings)
+    state.encoder = packing.unpack_encoder(meta["encoder"], state.encoder)
     packing.unpack_ledger(meta["ledger"], group("ledger"), state.ledger, state.encoder, actions)
     state.ledger.forgotten, state.fitted, state.fingerprints = map(keys, ("ids", "fitted", "rows"))
     require((meta["engine"] is None) == (meta["encoder"] is None), "the models")

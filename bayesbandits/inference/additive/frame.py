@@ -52,6 +52,11 @@ class Frame(NamedTuple):
         return self.kind != BINARY
 
     @property
+    def range(self) -> tuple[Any, Any]:
+        """The lowest and the highest that a mean can be."""
+        return self.least, 1 + 1e300 * self.has_amount
+
+    @property
     def is_joint(self) -> bool:
         """As for a target: `response` is that of one block."""
         return False

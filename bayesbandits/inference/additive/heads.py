@@ -1,6 +1,6 @@
 """Fitting the two parts of the default model on the host: a chance, and an amount."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Table(NamedTuple):
     Attributes:
         bounds: Where each of the K blocks starts, and the last ends.
         folded: The blocks' older rows, with a leading axis over blocks.
+        blur: The variance (n,) that the sparse effects in the known part leave.
     """
 
     phi: np.ndarray
@@ -31,6 +32,15 @@ class Table(NamedTuple):
     offset: np.ndarray
     bounds: np.ndarray
     folded: Summary | None
+    blur: Any = 0.0
+
+    def of_blocks(self, values: np.ndarray) -> np.ndarray:
+        """Each row's (n,) of the blocks' values (K,)."""
+        return values.repeat(np.diff(self.bounds))
+
+    def sharpness(self, noise: np.ndarray) -> np.ndarray:
+        """The weights (n,) of amounts with each block's noise variance (K,), less for `blur`."""
+        return self.weight / (1 + self.blur / self.of_blocks(noise))
 
     def spans(self) -> list[tuple[int, slice]]:
         """Each block that has rows, with their places."""
@@ -76,8 +86,8 @@ class Table(NamedTuple):
     def sites_under(self, pooled: Pooled) -> sites.Site:
         """The sites of 0/1 rows that agree with their marginals under `pooled`."""
         mean, variance = self.means(pooled), self.variances(pooled)
-        site = sites.matched(mean, variance, self.y)
-        return sites.rematched(site, mean, variance, self.y, self.weight)
+        site = sites.matched(mean, variance, self.y, self.blur)
+        return sites.rematched(site, mean, variance, self.y, self.weight, self.blur)
 
 
 Variances = tuple[np.ndarray, np.ndarray]  # of the shared weights and of a deviation, each (m,)
@@ -102,14 +112,14 @@ def fit_chance(table: Table, groups: Groups, last: Pooled, guess: Guess) -> tupl
         reach = np.max(np.abs(mean - before) / (STRIDE + np.abs(before) / 2) * (table.weight > 0))
         if reach > 1:
             before = before + (mean - before) / reach
-            site = sites.matched(before, np.minimum(variance, 1.0), table.y)
+            site = sites.matched(before, np.minimum(variance, 1.0), table.y, table.blur)
             continue
         if (
             max(np.sqrt(table.weight @ ((mean - before) ** 2 / variance) / total), drift)
             < TOLERANCE
         ):
             break
-        new = sites.rematched(site, mean, variance, table.y, table.weight)
+        new = sites.rematched(site, mean, variance, table.y, table.weight, table.blur)
         site = sites.Site(*(a + DAMPING * (b - a) for a, b in zip(site, new, strict=True)))
         before, variances = mean, relearned
     return pooled.widened(kept, size), Guess(site, before)
@@ -121,7 +131,7 @@ def fit_amount(
     """The exact posterior under relearned variances, and each block's noise variance (K,)."""
     size = table.phi.shape[1]
     table, kept, variances = _narrowed(table, groups, last)
-    gram = table.summary(table.weight, table.weight * table.y)
+    gram = table.summary(weight := table.sharpness(noise), weight * table.y)
     rows = np.diff(table.bounds) + (0 if table.folded is None else table.folded.weight)
     for _ in range(MOST_SWEEPS):
         summary = Summary(*((part.T / noise).T for part in gram))

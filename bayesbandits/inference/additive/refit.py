@@ -1,16 +1,27 @@
 """From all rows to the default model's posterior, on the host."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesbandits._backend import pick
+from bayesbandits.data.crosses import Crosses
 from bayesbandits.data.rows import Summary
 from bayesbandits.inference import sites
 from bayesbandits.inference.additive import changes
+from bayesbandits.inference.additive.alternation import (
+    Entries,
+    alternate,
+    beside,
+    residuals,
+    settle,
+)
 from bayesbandits.inference.additive.basis import Basis
+from bayesbandits.inference.additive.cells import Cells
 from bayesbandits.inference.additive.changes import Record, Track
+from bayesbandits.inference.additive.effects import Effects
 from bayesbandits.inference.additive.frame import BINARY, GENERAL, HURDLE, Frame, kind_of
 from bayesbandits.inference.additive.heads import Guess, Table, fit_amount, fit_chance
 from bayesbandits.inference.additive.pooled import Pooled
@@ -23,13 +34,14 @@ PASSES = 4  # of fitting and looking for change in what is left
 
 
 class Sample(NamedTuple):
-    """Rows (n, ...), sorted by block and then by the order of their decisions."""
+    """Rows (n, ...), sorted by block and then by the order of their decisions, with any ids."""
 
     x: np.ndarray
     y: np.ndarray
     block: np.ndarray
     weight: np.ndarray
     order: np.ndarray
+    ids: np.ndarray | None = None
 
 
 class Heads(NamedTuple):
@@ -47,11 +59,12 @@ class Heads(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """All that a refit finds."""
+    """All that a refit finds. `effects` are the sparse ones of the chance and of the amount."""
 
     frame: Frame
     heads: Heads
     record: Record
+    effects: tuple[Effects, Effects] = (Effects(), Effects())
 
 
 @dataclass(frozen=True)
@@ -64,6 +77,7 @@ class Design:
         kind: The likelihood, or None to choose it from the outcomes.
         size: What the expected deviations are multiplied by; the shared weights, by its square.
             So where little is expected, a surprise is first put down to the one action.
+        ids: The rows' ids, on which no compiled code depends.
     """
 
     width: int
@@ -72,6 +86,7 @@ class Design:
     leads: bool = False
     kind: int | None = None
     size: float = 1.0
+    ids: Crosses | None = field(default=None, compare=False)
 
     def start(self) -> Fit:
         """The fit before any data."""
@@ -90,34 +105,52 @@ class Design:
         """A start for `refit` that depends on the rows alone, and on no earlier posterior."""
         start = self.start()
         if folded is not None:  # it is tied to the frame, and to the record of what it holds
-            return old._replace(heads=start.heads)
+            effects: Any = tuple(one.only_folded() for one in old.effects)
+            return old._replace(heads=start.heads, effects=effects)
         some = pick(rows, slice(None, None, -(-len(rows.y) // ROUGH_ROWS)))
-        fit = self.refit(start, some._replace(order=0 * some.order), None, unit)
+        fit = self.refit(start, some._replace(order=0 * some.order, ids=None), None, unit)
         return fit._replace(record=start.record._replace(log=old.record.log))
 
     def refit(self, old: Fit, rows: Sample, folded: Summary | None, unit: Any = None) -> Fit:
         """The fit to `rows` and `folded`. With a `unit`, amounts are expected near 0 in those."""
         frame, columns, spread = self._frame(old, rows, folded, unit)
         record, heads = old.record.as_of(rows.order), old.heads
-        guess = self._guess(old, frame, record, rows) if frame.has_chance else None
+        varies = np.ptp(1.0 * (rows.y != 0)) > 0  # or else there is no chance to explain
+        groups = self._head_groups(frame, columns, spread, varies or folded is not None)
+        effects = self._carried(old, frame, folded, varies)
+        solvers = [
+            part and part.solver(one, [one.folded], [one.settled, one.recent])
+            for part, one in zip(self._entries(frame, rows), effects, strict=True)
+        ]
+        for solver, expected in zip(solvers, groups, strict=True):
+            if solver:
+                solver.expect(expected)
+        guess = self._guess(old, frame, record, rows, solvers[0]) if frame.has_chance else None
         phi = frame.basis.of_rows(rows.x)
+
+        def chance_under(table: Table, _: None) -> tuple[Pooled, None]:
+            nonlocal guess, heads
+            guess = guess or Guess(table.sites_under(heads.chance), table.means(heads.chance))
+            pooled, guess = fit_chance(table, groups[0], heads.chance, guess)
+            heads, guess = heads._replace(chance=pooled), None if solvers[0] else guess
+            return pooled, None
+
+        def amount_under(table: Table, noise: np.ndarray) -> tuple[Pooled, np.ndarray]:
+            nonlocal heads
+            pooled, noise = fit_amount(table, groups[1], heads.amount, noise)
+            heads = heads._replace(amount=pooled, noise=noise)
+            return pooled, noise
+
         for _ in range(PASSES):
             chance, amount = self.tables(frame, record, rows, phi, folded)
             tracks = []
-            if guess is not None:
-                varies = folded is not None or np.ptp(chance.y) > 0
-                groups = self._groups(columns * varies, varies)._replace(ceiling=LOG_ODDS_CEILING)
-                pooled, guess = fit_chance(chance, groups, heads.chance, guess)
-                heads = heads._replace(chance=pooled)
-                mean = sites.chance(chance.means(pooled), chance.variances(pooled))
+            if frame.has_chance:
+                chance, pooled, _ = alternate(chance, solvers[0], chance_under, None)
+                mean = sites.chance(chance.means(pooled), chance.variances(pooled) + chance.blur)
                 tracks.append(Track(rows.order, chance.y, mean, rows.weight, rows.block, None))
             if frame.has_amount:
-                size = 1.0
-                if frame.kind == HURDLE:
-                    size = min(AMOUNTS_DIFFER * abs(frame.origin) / (spread * frame.unit), 1.0)
-                groups = self._groups(columns, True, spread, size)
-                pooled, noise = fit_amount(amount, groups, heads.amount, heads.noise)
-                heads, own = heads._replace(amount=pooled, noise=noise), frame.is_amount(rows.y)
+                amount, pooled, noise = alternate(amount, solvers[1], amount_under, heads.noise)
+                own, noise = frame.is_amount(rows.y), noise + np.mean(amount.blur)
                 order, weight, block = rows.order[own], rows.weight[own], rows.block[own]
                 tracks.append(Track(order, amount.y, amount.means(pooled), weight, block, noise))
             found = changes.with_drift(record, tracks[0]) if self.kind is None else record
@@ -129,7 +162,31 @@ class Design:
         else:
             record = fitted
         odds = changes.odds(tracks[0], record.since)
-        return Fit(frame, heads._replace(odds=odds), record._replace(log=found.log))
+        fitted_effects: Any = tuple(
+            solver.result(one, table.weight) if solver else one.only_folded()
+            for solver, one, table in zip(solvers, effects, (chance, amount), strict=True)
+        )
+        return Fit(frame, heads._replace(odds=odds), record._replace(log=found.log), fitted_effects)
+
+    def absorbed(self, fit: Fit, rows: Sample) -> tuple[Effects, Effects]:
+        """The effects with a few more rows, given the dense weights."""
+        found: Any = list(fit.effects)
+        for head, table, part, pooled, noise in self._parts(fit, rows, None):
+            if part and (solver := part.solver(found[head], found[head].tables)):
+                solver.sweep(residuals(table, pooled, noise, 0 * table.y))
+                found[head] = found[head].adding(solver.cells, table.weight @ solver.precision)
+        return tuple(found)
+
+    def settled(self, fit: Fit, rows: Sample, folded: Summary | None) -> list[Table]:
+        """The `tables` of some of the fitted rows, with their effects in the known part."""
+        tables = list(
+            self.tables(fit.frame, fit.record, rows, fit.frame.basis.of_rows(rows.x), folded)
+        )
+        for head, table, part, pooled, noise in self._parts(fit, rows, folded) if self.ids else ():
+            if solver := part and part.solver(fit.effects[head], fit.effects[head].tables):
+                solver.leave_out(residuals(table, pooled, noise, table.variances(pooled)))
+                tables[head] = beside(table, solver)
+        return tables
 
     def tables(
         self, frame: Frame, record: Record, rows: Sample, phi: np.ndarray, folded: Summary | None
@@ -143,16 +200,22 @@ class Design:
             parts = [_part(whole, span) for span in (slice(size), slice(size, None))]
         bounds, own = np.searchsorted(rows.block, blocks), frame.is_amount(rows.y)
         chance = Table(phi, 1.0 * (rows.y != 0), weight, level, bounds, parts[0])
-        own = slice(None) if frame.kind == GENERAL else own
+        own = slice(None) if own.all() else own
         bounds, level = np.searchsorted(rows.block[own], blocks), level * (frame.kind == GENERAL)
         y = frame.standard(rows.y[own])
         return chance, Table(phi[own], y, weight[own], level[own], bounds, parts[1])
 
-    def fold(self, fit: Fit, rows: Sample, folded: Summary | None) -> Summary:
-        """Each block's summary with `rows` added: the chance's coordinates, then the amount's."""
-        phi, size = fit.frame.basis.of_rows(rows.x), fit.frame.basis.size
-        chance, amount = self.tables(fit.frame, fit.record, rows, phi, folded)
-        whole = amount.summary(amount.weight, amount.weight * amount.y)
+    def fold(self, fit: Fit, rows: Sample, folded: Summary | None) -> tuple[Summary, Any]:
+        """Each block's summary with `rows` added, and the effects with those rows folded too.
+
+        A summary has the chance's coordinates, then the amount's.
+        """
+        effects, size, tables, solvers = _aged(fit, folded), fit.frame.basis.size, [], []
+        for head, table, part, pooled, noise in self._parts(fit, rows, folded):
+            solvers.append(part and part.solver(effects[head], [effects[head].folded]))
+            tables.append(settle(table, solvers[-1], pooled, noise))
+        chance, amount = tables
+        whole = amount.summary(sharp := amount.sharpness(fit.heads.noise), sharp * amount.y)
         information = np.zeros((self.blocks, 2 * size, 2 * size))
         score, weight = np.zeros((self.blocks, 2 * size)), whole.weight
         information[:, size:, size:], score[:, size:] = whole[:2]
@@ -162,13 +225,55 @@ class Design:
             information[:, :size, :size], score[:, :size] = summary[:2]
             weight = np.bincount(rows.block, chance.weight, self.blocks)
             weight += 0 if folded is None else folded.weight * fit.record.keeps_past
-        return Summary(information, score, whole.constant, weight)
+        effects = tuple(
+            one.folding(solver.cells if solver else Cells.none(), weight.sum())
+            for one, solver in zip(effects, solvers, strict=True)
+        )
+        return Summary(information, score, whole.constant, weight), effects
 
-    def _guess(self, old: Fit, frame: Frame, record: Record, rows: Sample) -> Guess:
+    def _parts(self, fit: Fit, rows: Sample, folded: Summary | None) -> Iterator[tuple[Any, ...]]:
+        """For each head: its number, its table, its `Entries`, its posterior and its noise."""
+        frame, heads = fit.frame, fit.heads
+        tables = self.tables(frame, fit.record, rows, frame.basis.of_rows(rows.x), folded)
+        parts = self._entries(frame, rows)
+        return zip((0, 1), tables, parts, heads[:2], (None, heads.noise), strict=True)
+
+    def _entries(self, frame: Frame, rows: Sample) -> tuple[Entries | None, Entries | None]:
+        """Those of the chance's rows and of the amount's; None without ids or without that head."""
+        if self.ids is None or rows.ids is None:
+            return None, None
+        dense = frame.basis.standard(rows.x) if self.ids.dense else rows.x
+        entries = Entries(*self.ids.entries(rows.ids, dense), rows.block)
+        amount = pick(entries, frame.is_amount(rows.y)) if frame.has_amount else None
+        return entries if frame.has_chance else None, amount
+
+    def _carried(
+        self, old: Fit, frame: Frame, folded: Summary | None, varies: bool
+    ) -> tuple[Effects, Effects]:
+        """The old effects in the new frame, with a variance for every group of ids."""
+        if self.ids is None:
+            return old.effects
+        chance, amount = _aged(old, folded)
+        if frame.kind != old.frame.kind:
+            chance, amount = (chance if old.frame.has_chance else Effects()), Effects()
+        amount = amount.in_units(old.frame.unit / frame.unit).with_groups(self.ids.groups)
+        is_used = varies or len(chance.folded.key)
+        return chance.with_groups(self.ids.groups) if is_used else Effects(), amount
+
+    def _head_groups(
+        self, frame: Frame, columns: np.ndarray, spread: float, varies: bool
+    ) -> tuple[Groups, Groups]:
+        size = 1.0
+        if frame.kind == HURDLE:
+            size = min(AMOUNTS_DIFFER * abs(frame.origin) / (spread * frame.unit), 1.0)
+        chance = self._groups(columns * varies, varies)._replace(ceiling=LOG_ODDS_CEILING)
+        return chance, self._groups(columns, True, spread, size)
+
+    def _guess(self, old: Fit, frame: Frame, record: Record, rows: Sample, solver: Any) -> Guess:
         """Where the old posterior would start expectation propagation."""
         phi = old.frame.basis.of_rows(rows.x)
         phi *= old.frame.has_chance
-        table = self.tables(frame, record, rows, phi, None)[0]
+        table = beside(self.tables(frame, record, rows, phi, None)[0], solver)
         return Guess(table.sites_under(old.heads.chance), table.means(old.heads.chance))
 
     def _frame(
@@ -220,6 +325,11 @@ class Design:
     def _prior(self, groups: Groups) -> Pooled:
         shared, own = groups.expected()
         return Pooled.prior(shared, np.outer(groups.deviates, own))
+
+
+def _aged(fit: Fit, folded: Summary | None) -> Any:
+    weight = 0.0 if folded is None else folded.weight.sum()
+    return tuple(one.aged(weight, fit.record.since < 0) for one in fit.effects)
 
 
 def _distance(folded: Summary, frame: Frame, center: np.ndarray) -> np.ndarray:

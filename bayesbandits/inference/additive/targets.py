@@ -13,6 +13,7 @@ from jax import Array
 
 from bayesbandits._backend import pick, pytree, static
 from bayesbandits.data.rows import Rows, Summary
+from bayesbandits.inference import sites
 from bayesbandits.inference.additive.basis import Basis, landmarks_for
 from bayesbandits.inference.additive.frame import GENERAL, LIKELIHOODS
 from bayesbandits.inference.additive.heads import Table
@@ -28,17 +29,23 @@ from bayesbandits.models.linear_target import LinearTarget
 from bayesbandits.models.scaling import Scaling
 from bayesbandits.models.target import Target
 
+GIVEN_EFFECTS = "This is its dense part, which takes the effects of ids as given."
+
 
 @pytree
 class Features:
-    """The view of features x (..., d) through a basis."""
+    """The view of features x (..., d) through a basis. Any `known` column after them adds to η."""
 
     basis: Basis
     names: tuple[str, ...] = static(())
+    known: int = static(0)
 
     def __call__(self, x: Array) -> tuple[Any, Array]:
         """The known part of η, and φ."""
-        return 0.0, self.basis(jnp.asarray(x))
+        x, width = jnp.asarray(x), len(self.names)
+        return x[..., width + self.known] if x.shape[-1] > width else 0.0, self.basis(
+            x[..., :width]
+        )
 
 
 @pytree
@@ -143,25 +150,51 @@ def posterior(
     design: Design, fit: Fit, rows: Sample, folded: Summary | None, block: int, view: Any
 ) -> Posterior:
     """One block's posterior. Rows from before a change are left out, and a drift is taken off."""
-    frame, heads, record = fit
+    frame, heads, record, _ = fit
     rows = pick(rows, (rows.block == block) & (rows.order >= record.since[block]))
     chance, amount = design.tables(frame, record, rows, frame.basis.of_rows(rows.x), folded)
-    y = np.array(rows.y)
+    y, views = np.array(rows.y), [view, view]
+    note = f"auto() took the outcome to be {LIKELIHOODS[int(frame.kind)]}."
+    if rows.ids is not None:
+        rows, note = _given_effects(design, fit, rows), f"{note} {GIVEN_EFFECTS}"
+        views[1] = replace(view, known=int(frame.has_chance))
     parts: list[Any] = []
     if frame.has_chance:
         parts.append(_head(heads.chance, block, view, _tilt(chance, heads.chance, block)))
     if frame.has_amount:
         units = frame.origin, frame.unit, heads.noise[block]
-        head, *rest = _head(heads.amount, block, view, pick(amount.folded, block), *units)
+        head, *rest = _head(heads.amount, block, views[1], pick(amount.folded, block), *units)
         drift = frame.unit * amount.offset
         limits = frame.low - drift.max(initial=0), frame.high - drift.min(initial=0)
         parts.append((replace(head, limits=limits), *rest))
         y[frame.is_amount(rows.y)] -= drift
     target, belief, summary = parts[0] if len(parts) == 1 else _joined(parts[0], parts[1], view)
     method = ClosedForm() if frame.kind == GENERAL else EP()
-    note = f"auto() took the outcome to be {LIKELIHOODS[int(frame.kind)]}."
     seen = Rows(rows.x, y, 0 * rows.block, rows.weight)
     return Posterior(target, belief, seen, summary, method, note=note)
+
+
+def _given_effects(design: Design, fit: Fit, rows: Sample) -> Sample:
+    """Rows with a further column for each head: what their ids add to η, by all other rows.
+
+    They weigh less by the doubt about that, and a chance is averaged over it.
+    """
+    from scipy.special import logit
+
+    frame, heads = fit.frame, fit.heads
+    plain = design.tables(frame, fit.record, rows, frame.basis.of_rows(rows.x), None)
+    (chance, amount), columns = design.settled(fit, rows, None), []
+    if frame.has_chance:
+        mean = chance.means(heads.chance)
+        likely = np.clip(sites.chance(mean, chance.blur + 0 * mean), 1e-12, 1 - 1e-12)
+        columns.append(logit(likely) - plain[0].means(heads.chance))
+        weight = rows.weight / (1 + chance.blur * likely * (1 - likely))
+    else:
+        weight = amount.sharpness(heads.noise)
+    if frame.has_amount:
+        columns.append(0 * rows.y)
+        columns[-1][frame.is_amount(rows.y)] = frame.unit * (amount.offset - plain[1].offset)
+    return rows._replace(x=np.column_stack([rows.x, *columns]), weight=weight)
 
 
 def of_table(model: Additive, rows: Rows, columns: tuple[str, ...]) -> Posterior:

@@ -13,7 +13,8 @@ from bayesbandits.inference.methods.gram import Gram
 from bayesbandits.models.builtin import linear, logistic
 from bayesbandits.online.events import Offer
 from bayesbandits.online.learner import State
-from bayesbandits.policies.model_core import CompliancePolicy, ModelCore, Rule
+from bayesbandits.policies.arguments import CompliancePolicy
+from bayesbandits.policies.model_core import ModelCore, Rule
 
 FLOOR = 1e-6  # added to the Gram matrix, so that it can be inverted while exploring
 ROUNDS_PER_WEIGHT = 10

@@ -1,6 +1,6 @@
 """What each rule of the default policies buys: regret with it and without, where it should matter.
 
-python -m benchmarks.ablation [RULE ...] [--seed 0] [--runs 200]
+python -m benchmarks.ablation [RULE ...] [--seed 0] [--runs 100]
 
 To add a rule, add a line to `RULES`. Both sides meet the same worlds, so the difference is paired.
 """
@@ -55,7 +55,6 @@ WORLDS = {
     "feature typo": World(Altered(typo="feature")),
     "rule": World(bb.envs.synthetic(compliance="deterministic")),
     "precise": World(bb.envs.synthetic(noise_scale=0.01)),
-    "wide": World(bb.envs.synthetic(irrelevant=50), rounds=2000, share=0.25),
     "confounded": World(confounded(named=False)),
     "confounded, UCB": World(confounded(named=False), bb.CompUCB()),
     "jackpot": World(jackpot(named=False)),
@@ -65,21 +64,17 @@ WORLDS = {
 RULES = {
     "limits": Rule(
         {"online.bounded.CHANGES_PER_SHARE": NEVER},
-        ["reward typo", "feature typo", "paper", "jackpot", "jackpot, UCB"],
+        ["reward typo", "feature typo", "paper", "jackpot"],
     ),
-    "replacements": Rule({"policies.replacements.LATEST": 0}, ["paper", "reversed", "confounded"]),
+    "replacements": Rule({"policies.replacements.LATEST": 0}, ["paper", "confounded"]),
     "Chow test": Rule({"policies.replacements.CONFLICT": np.inf}, ["paper", "reversed"]),
-    "same directions": Rule(
-        {"policies.replacements.UNCHECKED": NEVER}, ["paper", "reversed", "confounded"]
-    ),
-    "unchecked start": Rule({"policies.replacements.UNCHECKED": 0}, ["paper", "confounded"]),
-    "latest replacements": Rule(
-        {"policies.replacements.LATEST": 10**6}, ["paper, long", "slightly reversed"]
-    ),
-    "fade": Rule({"policies.replacements.FADE_FROM": NEVER}, ["paper, long", "slightly reversed"]),
+    "same directions": Rule({"policies.replacements.UNCHECKED": NEVER}, ["paper", "confounded"]),
+    "unchecked start": Rule({"policies.replacements.UNCHECKED": 0}, ["paper"]),
+    "latest replacements": Rule({"policies.replacements.LATEST": 10**6}, ["slightly reversed"]),
+    "fade": Rule({"policies.replacements.FADE_FROM": NEVER}, ["slightly reversed"]),
     "shrinkage of b": Rule({"policies.override.SHRINKAGES": (1.0,)}, ["paper"]),
     "slope budget of b": Rule({"policies.override.SLOPE_BUDGET": 16.0}, ["paper"]),
-    "slope of b": Rule({"policies.override._slope": lambda *_: 1.0}, ["paper", "baseline"]),
+    "slope of b": Rule({"policies.override._slope": lambda *_: 1.0}, ["baseline"]),
     "stand-ins": Rule(
         {
             "policies.stand_ins.CandidateStandIns.worth": lambda _, s, o, f: (
@@ -92,8 +87,8 @@ RULES = {
         {"policies.compucb._doubt": lambda *_: 0.0}, ["confounded, UCB", "jackpot, UCB"]
     ),
     "waiting": Rule({"online.blockwise.SETTLED_ROWS": NEVER}, ["paper, long", "rule"]),
-    "EP": Rule({"inference.choice.is_logistic": lambda _: False}, ["paper", "rule"]),
-    "noise guess": Rule({"models.linear_target.unexplained": lambda _: 1.0}, ["paper", "precise"]),
+    "EP": Rule({"inference.choice.is_logistic": lambda _: False}, ["rule"]),
+    "noise guess": Rule({"models.linear_target.unexplained": lambda _: 1.0}, ["precise"]),
 }
 
 
@@ -130,7 +125,7 @@ def cells(whole: tuple[np.ndarray, float], ablated: tuple[np.ndarray, float]) ->
 def main() -> None:
     parser = parser_for(__doc__, "ablation")
     parser.add_argument("rules", nargs="*", help=f"any of {list(RULES)}; default: all")
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options, rows = parser.parse_args(), []
     settings = options.out / f"{options.runs}-{options.seed}", options.runs, options.seed

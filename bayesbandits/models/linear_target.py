@@ -17,6 +17,9 @@ from bayesbandits.models.families import FAMILIES, Family
 from bayesbandits.models.scaling import Moments, Scaling, moments, unexplained
 from bayesbandits.models.target import Target
 
+RARE = 0.25  # the mean of a 0/1 or count outcome below which its slopes' prior narrows
+RARE_VARIANCE = 0.3  # what they may still add to η together
+
 
 @pytree
 class LinearTarget(Target):
@@ -204,6 +207,8 @@ class LinearTarget(Target):
         load = jnp.sum(stats.squares[:-1] / spread**2) / jnp.maximum(stats.weight, 1e-300)
         shrink = jnp.sqrt(self.slope_budget / jnp.maximum(load, self.slope_budget))
         scales = size * self.family.slope_scale * shrink / spread
+        if model.family != "linear":
+            scales = self._narrowed_if_rare(scales, load, data, stats)
         means = jnp.asarray(slope_means)
         if model.intercept:
             scales = jnp.append(size * self.family.intercept_scale, scales)
@@ -223,6 +228,27 @@ class LinearTarget(Target):
         moved = summary.through(slope, (recenter @ now.mean - was.mean) / was.scale)
         units = (was.noise / now.noise) ** 2
         return Summary(*(units * part for part in moved))._replace(weight=moved.weight)
+
+    def _narrowed_if_rare(self, scales: Array, load: Array, data: Data, stats: Moments) -> Array:
+        """The slopes' prior sds (d,), narrowed for rare events unless a column predicts them.
+
+        Few events leave wide slopes uncertain for long, and a policy pays to explore each one. A
+        column keeps twice the slope of one scoring step, less what two standard errors explain.
+        """
+        rate = (stats.weight * stats.center[-1] + 1) / (stats.weight + 2)
+
+        def products(rows: Rows) -> Array:
+            centered = self.view(rows.x) - stats.center[:-1]
+            return rows.weight * (rows.y - stats.center[-1]) @ centered
+
+        def narrowed() -> Array:
+            information = self.family.variance(rate) * stats.squares[:-1] + 1e-100
+            seen = jnp.maximum(data.sum(products) ** 2 / information - 4, 0) / information
+            added = jnp.minimum(load, self.slope_budget) * self.family.slope_scale**2
+            share = jnp.maximum((rate / RARE) ** 2, RARE_VARIANCE / (added + 1e-100))
+            return jnp.minimum(scales, jnp.sqrt(share * scales**2 + 4 * seen * stats.varies[:-1]))
+
+        return jax.lax.cond(rate < RARE, narrowed, lambda: scales)
 
     def _folded_distance(self, summary: Summary, center: Array) -> Array:
         """How far (d,) the folded rows lie from `center`, as a root mean square."""

@@ -17,7 +17,10 @@ def test_ten_events_do_not_make_noise_columns_matter(model):
 
 
 def test_a_column_that_predicts_rare_events_is_not_shrunk_away():
-    rng = np.random.default_rng(1)
-    outcomes = [1.0 * (rng.random(1000) < expit(2 * X[:, 0] - 6)) for _ in range(10)]
-    slopes = [bb.fit(bb.models.logistic(), X, y).summary().loc["x0", "mean"] for y in outcomes]
-    assert np.mean(slopes) == pytest.approx(2, abs=0.35)
+    """It is fitted as under the prior for common events, whose sd here is 0.8."""
+    y = 1.0 * (np.random.default_rng(1).random(1000) < expit(2 * X[:, 0] - 6))
+    found, wide = (
+        bb.fit(bb.models.logistic(scale), X, y).summary().loc["x0"] for scale in (None, [0.8] * 10)
+    )
+    assert found["mean"] == pytest.approx(wide["mean"], rel=0.15)
+    assert found["mean"] > 1

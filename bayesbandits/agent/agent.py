@@ -130,8 +130,9 @@ class Agent:
     ) -> Any:
         """Propose a slate: a list of k distinct actions, best first, each a `Decision` of its own.
 
-        A propensity is that of a slot's action given the slots before it. With the arguments of
-        `decide_batch`, the result is a list with a slate for each row.
+        The default models learn how much each slot is seen. A propensity is that of a slot's action
+        given the slots before it. With the arguments of `decide_batch`, the result is a list with a
+        slate for each row.
         """
         with (keeper := self._keeper).lock:
             state = keeper.state()

@@ -1,8 +1,10 @@
 """Making decisions: one, a batch, or slates."""
 
 import math
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from zlib import crc32
 
@@ -17,6 +19,7 @@ from bayesbandits.agent.ledger.store import Proposal, row_bytes
 from bayesbandits.agent.lookup import recall, remembered
 from bayesbandits.agent.offering import Request, Requests
 from bayesbandits.agent.runtime.engine import Engine
+from bayesbandits.agent.slots import as_offered, steps_among, with_slots
 from bayesbandits.agent.state import AgentState
 from bayesbandits.data.cells import unpadded
 from bayesbandits.data.messages import shown
@@ -78,14 +81,20 @@ def decide_top(
         raise ValueError(f"k is {k}, but only {fewest} actions are allowed.")
     chosen, masks = np.empty((n, k), int), np.empty((n, k, count), bool)
     shares = np.empty((n, k, count)) if _is_explicit(state, propensities) else None
-    for at, engine, x, allowed in _chunks(state, requests):
+    encoder = with_slots(requests.encoder, state.policy, k - 1)
+    requests, steps = requests._replace(encoder=encoder), steps_among(encoder, k)
+    for at, engine, x, allowed in _chunks(state, requests, len(steps)):
         if shares is None:
-            scores = np.array(list(map(engine.scores, x, allowed)))
-            chosen[at] = np.lexsort([engine.rng.random(size=(len(x), count)), -scores])[:, :k]
+            views = [partial(as_offered, encoder, slot=step) for step in steps]
+            scores, lots = engine.scores(x, allowed, views), engine.rng.random((len(x), count))
         for slot in range(k):
             masks[at, slot] = allowed
-            if shares is not None:
-                chosen[at, slot], shares[at, slot] = _draw(state, engine, x, allowed)
+            if shares is None:
+                own = np.where(allowed, scores[:, bisect(steps, slot) - 1], -np.inf)
+                chosen[at, slot] = np.where(own == own.max(1, keepdims=True), lots, -1).argmax(1)
+            else:
+                offers = as_offered(encoder, x, slot)
+                chosen[at, slot], shares[at, slot] = _draw(state, engine, offers, allowed)
             allowed = allowed & (np.arange(count) != chosen[at, slot, None])
     menus = np.column_stack([requests.menus(masks[:, slot]) for slot in range(k)]).ravel()
     flat = None if shares is None else shares.reshape(n * k, count)
@@ -117,8 +126,10 @@ def slices(requests: Requests, numbers: int = 0) -> Iterator[slice]:
     return (slice(first, first + step) for first in range(0, len(requests.rows), step))
 
 
-def _chunks(state: AgentState, requests: Requests) -> Iterator[tuple[slice, Engine, Any, Any]]:
-    for at in slices(requests):
+def _chunks(
+    state: AgentState, requests: Requests, numbers: int = 0
+) -> Iterator[tuple[slice, Engine, Any, Any]]:
+    for at in slices(requests, numbers):
         yield at, state.adopt(requests.encoder), *requests.offers(at)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from bayesbandits.agent import intake, learning, repeats
 from bayesbandits.agent.ledger import rules
 from bayesbandits.agent.ledger.rules import MANY, Feedback
 from bayesbandits.agent.ledger.store import Proposal, row_bytes
+from bayesbandits.agent.slots import with_slots
 from bayesbandits.agent.state import AgentState
 from bayesbandits.data.actions import IS_UNKNOWN, NOT_GIVEN, LabelReader
 from bayesbandits.data.logs import AUTO, Events, read_log
 from bayesbandits.data.menus import Menu
 from bayesbandits.data.messages import listed
 from bayesbandits.data.tables import Table, objects, read_numbers, read_times
+from bayesbandits.estimation.slates import logged_slates
 
 NOTHING_TAKEN = (
     "log column {!r} is blank or unknown in every row, so its rewards teach nothing. Fill it in; "
@@ -46,6 +49,8 @@ def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
         )
     if events.taken.max() == IS_UNKNOWN and not is_own_log and not np.isnan(events.reward).all():
         state.warnings += (NOTHING_TAKEN.format(columns["taken"]),)
+    slots = -1 if (slates := logged_slates(events)) is None else slates.slot
+    events = replace(events, encoder=with_slots(events.encoder, state.policy, np.max(slots)))
     engine, now = state.adopt(events.encoder), state.now()
     known = repeats.recognise(state, events, checks=columns["id"] == AUTO)
     reward, is_open = _settled_rewards(state, events, now)
@@ -65,9 +70,10 @@ def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
         _update_expired(state, known.rows[revived], rules.some(new, revived))
     if learning.has_due(state, now):
         learning.close_windows(state, now, state.ledger.pending + 1)
-    inputs = learning.Inputs(lambda at: rules.some((events.context, events.unlisted), at))
+    context = events.context, events.unlisted
+    inputs = learning.Inputs(lambda at: rules.some(context, at), slots=slots)
     if events.offers is not None:
-        inputs = learning.Inputs(inputs.context, events.offers.take, events.offers.most)
+        inputs = inputs._replace(menus=events.offers.take, most=events.offers.most)
     rest = reward, *(MANY.where(mask, events.weight, 0.0) for mask in (compliance, settles)), order
     learning.teach_many(state, inputs, events.proposed, events.taken, rest, refit=True)
     state.revised = 0
@@ -191,6 +197,8 @@ def _keep(
     )
     size = np.array([row_bytes(context.shape[1], menu, True) for menu in menus])
     made = Proposal(time, action, propensity, size, ledger.stream, 0, order[at], weight)
+    if (slates := logged_slates(events)) is not None:
+        made = made._replace(slate=state.order + slates.slate[at], slot=slates.slot[at])
     rows, new = ledger.append(made, context, menus, own_ids, unlisted), rules.some(new, at)
     ledger.write("reasons", rows, reason)
     status = np.where(new.learned == rules.REWARD, rules.LEARNED, rules.DROPPED)

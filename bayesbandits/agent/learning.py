@@ -10,6 +10,7 @@ import numpy as np
 from bayesbandits.agent.ledger import rules
 from bayesbandits.agent.ledger.rules import MANY, ONE, Feedback
 from bayesbandits.agent.ledger.store import Proposal
+from bayesbandits.agent.slots import marked
 from bayesbandits.agent.state import AgentState
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.menus import Menus
@@ -43,11 +44,25 @@ class Inputs(NamedTuple):
         context: From some of the n positions to their contexts (m, p), and those rows' `unlisted`.
         menus: From the same to their candidates; None with named actions.
         most: The most candidates that any has.
+        slots: Their places (n,) in slates, or one for all.
     """
 
     context: Callable[[np.ndarray], Any]
     menus: Callable[[np.ndarray], Menus] | None = None
     most: int = 1
+    slots: Any = -1
+
+    @classmethod
+    def held(cls, state: AgentState, rows: np.ndarray) -> "Inputs":
+        """Those of some rows of the ledger."""
+        ledger, has_cells = state.ledger, bool(state.encoder.context.overflowing)
+        slots = ledger.proposals["slot"][rows]
+        inputs = cls(lambda at: ledger.inputs(rows[at], has_cells), slots=slots)
+        if state.actions is not None:
+            return inputs
+        menus = ledger.menus[rows]
+        most = max((len(menu.allowed) for menu in menus), default=1)
+        return inputs._replace(menus=lambda at: Menus.of(menus[at]), most=most)
 
 
 def record(state: AgentState, rows: Any, made: Proposal, old: Feedback, new: Feedback) -> None:
@@ -66,18 +81,14 @@ def teach(
         _count_closed(state, new, ops, sign)
     rest = reward, sign * made.weight * compliance, sign * made.weight * settles, made.order
     if ops is MANY:
-        has_cells = bool(state.encoder.context.overflowing)
-        inputs = Inputs(lambda at: ledger.inputs(rows[at], has_cells))
-        if state.actions is None:
-            menus = ledger.menus[rows]
-            most = max((len(menu.allowed) for menu in menus), default=1)
-            inputs = Inputs(inputs.context, lambda at: Menus.of(menus[at]), most)
-        teach_many(state, inputs, made.action, new.taken, rest)
+        teach_many(state, Inputs.held(state, rows), made.action, new.taken, rest)
     elif compliance or settles:
         menu, action, taken = ledger.menus[rows], made.action, new.taken
         x = taken_x = center = offered = state.encoder.rows(
             ledger.contexts[rows], menu.items, ledger.unlisted[rows], menu.unlisted
         )
+        if made.slot > 0:
+            x = taken_x = center = offered = marked(state.encoder, offered, made.slot)
         if menu.items is not None:
             x, taken_x = offered[action], offered[max(taken, 0)]
             center = _shares(menu.allowed.tobytes()).dot(offered)
@@ -181,8 +192,9 @@ def _features(
 ) -> tuple[np.ndarray, ...]:
     """The features of the actions proposed and taken, and the mean of those allowed."""
     context, cells = inputs.context(at)
+    slots = rules.some(inputs.slots, at)
     if inputs.menus is None:
-        return (encoder.rows(context, None, cells, None),) * 3
+        return (marked(encoder, encoder.rows(context, None, cells, None), slots),) * 3
     menus = inputs.menus(at)
     starts, share = menus.starts[:-1], 1.0 * menus.allowed
     context, cells = rules.some(
@@ -192,7 +204,8 @@ def _features(
     share[starts + action] = 1
     center = np.add.reduceat(share[:, None] * offered, starts)
     center /= np.add.reduceat(share, starts)[:, None]
-    return offered[starts + action], offered[starts + np.maximum(taken, 0)], center
+    found = offered[starts + action], offered[starts + np.maximum(taken, 0)], center
+    return tuple(marked(encoder, x, slots) for x in found)
 
 
 @lru_cache(maxsize=16)

@@ -9,6 +9,7 @@ import numpy as np
 from bayesbandits.agent.decision import Decision, as_id
 from bayesbandits.agent.ledger import ids, rules
 from bayesbandits.agent.ledger.store import Proposal, row_bytes
+from bayesbandits.agent.slots import with_slots
 from bayesbandits.agent.state import AgentState
 from bayesbandits.data.cells import unpadded
 from bayesbandits.data.menus import Menu
@@ -123,7 +124,7 @@ def _adopt(state: AgentState, id: str, fields: Mapping[str, Any], slate: tuple[i
         for k in np.flatnonzero(allowed).tolist():
             menu.allowed[actions.position(labels[k], f"Decision {id!r}")] = True
         action = actions.position(fields["action"], f"Decision {id!r}")
-    state.adopt(encoder.updated(columns, item_columns))
+    state.adopt(with_slots(encoder.updated(columns, item_columns), state.policy, slate[1]))
     size = row_bytes(context.size, menu, True)
     propensity = math.nan if fields["propensity"] is None else fields["propensity"]
     made = Proposal(fields["time"], action, propensity, size, 0, 0, state.order, 1.0, *slate)

@@ -8,6 +8,7 @@ from bayesbandits.data.logs import Events
 from bayesbandits.data.tables import read_numbers
 
 COLUMNS = ("slate", "slot")
+LONG_SLATE = 1000
 LEAST_PAIRS, LEAST_SHARE = 10, 0.9  # of the neighbours that must look like slots, in a bare log
 
 
@@ -42,17 +43,20 @@ class Slates(NamedTuple):
 
 def find_slates(events: Events) -> Slates | None:
     """The log's slates: from its columns "slate" and "slot", or else from what was allowed."""
-    has_columns = all(name in events.unused for name in COLUMNS)
-    slates = _from_columns(events) if has_columns else _from_masks(events)
+    slates = logged_slates(events) or _from_masks(events)
     return slates if slates is not None and slates.slot.any() else None
 
 
-def _from_columns(events: Events) -> Slates:
+def logged_slates(events: Events) -> Slates | None:
+    """The slates in the columns "slate" and "slot", if the log has both."""
+    if not all(name in events.unused for name in COLUMNS):
+        return None
     import pandas
 
     slate, slot = pandas.factorize(events.table["slate"])[0], read_numbers(events.table, "slot")
     alone = slate < 0
-    if (wrong := ~alone & ~((slot >= 0) & (slot < len(slot)) & (slot % 1 == 0))).any():
+    is_slot = (slot >= 0) & (slot < max(len(slot), LONG_SLATE)) & (slot % 1 == 0)
+    if (wrong := ~alone & ~is_slot).any():
         cell = events.table.where("slot", row := int(wrong.argmax()))
         raise ValueError(f"{cell} is {slot[row]:g}. Number the slots of each slate from 0 or 1.")
     slate[alone] = slate.max() + 1 + np.arange(alone.sum())

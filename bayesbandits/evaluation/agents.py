@@ -9,6 +9,7 @@ import numpy as np
 from bayesbandits.agent import repeats
 from bayesbandits.agent.agent import Agent, inspecting
 from bayesbandits.agent.deciding import probabilities_of
+from bayesbandits.agent.slots import as_offered
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.logs import Events
 from bayesbandits.estimation.reading import Habits, Reading
@@ -38,9 +39,9 @@ class Inspected:
         """Which decisions (n,) of a log it has learned from."""
         return repeats.learned_rows(self._state, events)
 
-    def chooser(self, events: Events, seed: int) -> Chooser:
-        """Its probabilities, floor included."""
-        state = self._state
+    def chooser(self, sample: Sample, seed: int) -> Chooser:
+        """Its probabilities, floor included, in each decision's slot."""
+        state, events = self._state, sample.events
         engine, rng = state.engine_for(events.encoder), np.random.default_rng(seed)
 
         def choose(rows: np.ndarray, x: np.ndarray, allowed: np.ndarray) -> np.ndarray:
@@ -52,6 +53,8 @@ class Inspected:
                     f"{cell} allows no action that the agent may propose. Drop that row."
                 )
             x = events.with_ids(rows) if engine.space.has_ids else x
+            if sample.slates is not None:
+                x = as_offered(events.encoder, x, sample.slates.slot[rows])
             return probabilities_of(state, engine, x, allowed, rng)
 
         return choose

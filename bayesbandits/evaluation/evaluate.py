@@ -105,7 +105,7 @@ def evaluate(
             sample = _scored(reading.sample(log, agent.habits), skip)
             if not learns:
                 _refuse_learned(agent.learned(sample.events)[sample.rows])
-            proposed = ask(agent.chooser(sample.events, seed), sample)
+            proposed = ask(agent.chooser(sample, seed), sample)
     else:
         sample = _scored(reading.sample(log), skip)
         is_uniform = isinstance(target, Uniform)

@@ -121,7 +121,7 @@ def test_an_ensemble_keeps_its_networks_when_actions_and_categories_are_added():
     def scores():
         state = agent._state
         raw, _ = state.encoder.context.read_row({"town": "b", "age": 1.0}, "context")
-        return state.engine.scores(state.encoder.features(raw))[:2]
+        return state.engine.scores(state.encoder.features(raw)[None])[0, 0, :2]
 
     before, table = scores(), agent._state.engine.state.own.table
     agent.add_action("c")

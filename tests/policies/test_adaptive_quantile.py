@@ -46,7 +46,7 @@ def test_scores_follow_the_formula(method, error):
     )
     action, ones = np.zeros(ROUNDS, int), np.ones(ROUNDS)
     engine.learn_many([Event(X, X, X, action, action, 1.0 * COMPLIED, REWARD, ones, ones)])
-    np.testing.assert_allclose(engine.scores(CANDIDATES), literal_scores(), rtol=error)
+    np.testing.assert_allclose(engine.scores(CANDIDATES[None])[0, 0], literal_scores(), rtol=error)
 
 
 def test_it_learns_named_actions_under_the_default_models_and_is_saved(tmp_path):

@@ -7,7 +7,7 @@ It checks no input and holds no lock. `x` is a context (d,) for named actions or
 import copy
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -102,15 +102,27 @@ class Engine:
         return actions
 
     @inline
-    def scores(self, x: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
-        """The scores (K,) of one draw, to rank by; −∞ where not allowed. Ties are left as is."""
-        noise = self.rng.standard_normal(self._noise_size - 1)
-        count = self.space.n_actions or len(x)
-        scores = self._call(steps.scores, self._offer(x, allowed), noise)[:count]
-        if scores.max() == -np.inf:
+    def scores(
+        self,
+        x: np.ndarray,
+        allowed: np.ndarray | None = None,
+        views: Sequence[Callable[[np.ndarray], np.ndarray]] = (np.asarray,),
+    ) -> np.ndarray:
+        """For n offers, one draw's scores (n, V, K) of each of V `views` of its features.
+
+        An action that is not allowed, or has no finite score, gets the lowest finite number.
+        """
+
+        def score(offers: Offer) -> Any:
+            noise = self.rng.standard_normal((len(offers.x), self._noise_size - 1))
+            each = (offers._replace(x=view(offers.x)) for view in views)
+            return np.stack([self._call(steps.scores, one, noise) for one in each], axis=1)
+
+        count = self.space.n_actions or x.shape[1]
+        scores = self._in_batches(score, self._offer(x, allowed))[..., :count]
+        if scores.max(axis=-1).min() == -np.inf:
             raise no_score()
-        # An allowed action without a finite score still ranks before those that are not allowed.
-        return np.where(True if allowed is None else allowed, np.nan_to_num(scores), -np.inf)
+        return np.nan_to_num(scores)
 
     @inline
     def probabilities(

@@ -125,9 +125,10 @@ def choose_each(
 
 
 @compiled()
-def scores(layout: Layout, small: Array, large: list[Array], offer: Offer, noise: Array) -> Any:
-    """The scores (K,) of one draw."""
-    return layout.core.allowed_scores(layout.unpack(small, large), offer, noise)
+def scores(layout: Layout, small: Array, large: list[Array], offers: Offer, noise: Array) -> Any:
+    """For each offer, the scores (K,) of a draw of its own."""
+    state = layout.unpack(small, large)
+    return jax.vmap(layout.core.allowed_scores, (None, 0, 0))(state, offers, noise)
 
 
 @compiled()

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesbandits.agent.ledger import rules
 from bayesbandits.agent.ledger.store import NUMBERS, Ledger
+from bayesbandits.agent.slots import STEPS, SlotEncoder, places_of
 from bayesbandits.data import ids
 from bayesbandits.data.actions import NOT_GIVEN, Actions, as_labels
 from bayesbandits.data.cells import unpadded
@@ -36,7 +37,8 @@ def pack_encoder(encoder: Encoder) -> dict[str, Any] | None:
         list(map(astuple, side.columns or ())) for side in (encoder.context, encoder.items)
     )
     ids = encoder.context.takes_ids and list(encoder.context.known_ids.items())
-    return {"context": context, "items": items, "terms": encoder.terms, "ids": ids}
+    slots = {"slots": places} if (places := places_of(encoder)) else {}
+    return {"context": context, "items": items, "terms": encoder.terms, "ids": ids, **slots}
 
 
 def unpack_encoder(meta: Mapping[str, Any] | None, blank: Encoder) -> Encoder:
@@ -54,7 +56,11 @@ def unpack_encoder(meta: Mapping[str, Any] | None, blank: Encoder) -> Encoder:
     )
     encoder = replace(blank, context=context, items=items, terms=terms)
     require(sorted(filter(None, terms)) == sorted(encoder.needed_terms()), "the features")
-    return encoder
+    if not (places := list(map(int, meta.get("slots", ())))):
+        return encoder
+    spare = [i for i, term in enumerate(terms) if not term and i in places]
+    require(places == spare and len(places) <= len(STEPS), "the slots")
+    return SlotEncoder.around(encoder, terms, places)
 
 
 def pack_ledger(ledger: Ledger, named: bool) -> tuple[dict[str, Any], Arrays]:

@@ -75,6 +75,11 @@ class AgentState:
         if clock is not None and not callable(clock):
             raise TypeError(f"clock must be a function that returns the time, got {clock!r}.")
         settings.floors(actions)
+        if settings.default_reward is not None and getattr(policy, "reporting", None):
+            raise ValueError(
+                "The policy's reporting= corrects for rewards that stay missing, but with "
+                "default_reward= none does. Leave out one of them."
+            )
         ledger, counts = Ledger.empty(settings), dict.fromkeys(COUNTS, 0)
         return cls(
             ledger, counts, [], (), policy, actions, seed, settings, clock, settings.encoder(policy)

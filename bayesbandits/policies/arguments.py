@@ -23,6 +23,7 @@ from bayesbandits.online.sparse import SparseLearner
 from bayesbandits.policies.model_core import ModelCore, Rule
 from bayesbandits.policies.override import OverrideLearner
 from bayesbandits.policies.replacements import ReplacementLearner
+from bayesbandits.policies.reporting import as_chances, corrected
 from bayesbandits.policies.sparse_core import SparseCore
 from bayesbandits.policies.worth import WorthLearner
 
@@ -44,6 +45,8 @@ class RewardPolicy:
         history: The most rows kept for refits; older ones fold into a Gaussian summary.
         refit_every: Run the inference method after every so many reports, and leave its output
             untouched in between. None: refit as the data grow, and update in between.
+        reporting: The chance that a reward is reported, by its size, such as `{0: 1.0, 1: 0.1}`.
+            It is linear in between and level beyond. None: it does not depend on the size.
     """
 
     learns_form: ClassVar[bool] = False  # whether the default model is `auto`, not a plain one
@@ -53,8 +56,11 @@ class RewardPolicy:
     half_life: float | None = None
     history: int = Schedule.history
     refit_every: int | None = None
+    reporting: Any = None
 
     def __post_init__(self) -> None:
+        if self.reporting is not None:
+            object.__setattr__(self, "reporting", as_chances(self.reporting))
         Schedule(self.half_life, self.history, self.refit_every)
         models = [name for name in ("reward", "compliance") if hasattr(self, name)]
         if isinstance(self.inference, Mapping):
@@ -88,6 +94,9 @@ class RewardPolicy:
 
     def core(self, space: Space, rule: Rule) -> ModelCore:
         """The core that applies `rule` to this policy's models."""
+        return corrected(self._core(space, rule), self.reporting)
+
+    def _core(self, space: Space, rule: Rule) -> ModelCore:
         reward = self._learner("reward", space, self._lesson)
         gap = WATCHFUL_GAP if reward.is_flexible else LONGEST_GAP
         schedule = Schedule(self.half_life, self.history, self.refit_every, gap)
@@ -153,8 +162,8 @@ class CompliancePolicy(RewardPolicy):
         if self.override_value is not None:
             _checks.finite("override_value", self.override_value)
 
-    def core(self, space: Space, rule: Rule) -> ModelCore:
-        core = super().core(space, rule)
+    def _core(self, space: Space, rule: Rule) -> ModelCore:
+        core = super()._core(space, rule)
         compliance = self._learner("compliance", space, events.compliance)
         if not compliance.target.is_binary:
             raise ModelError(

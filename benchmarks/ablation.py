@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 
 import bayesbandits as bb
-from benchmarks.awkward import Altered, confounded, jackpot
+from benchmarks.awkward import Altered, confounded, jackpot, misleading
 from benchmarks.resumable import markdown, parser_for, step
 
 NEVER = 10**9
@@ -47,14 +47,13 @@ class Rule(NamedTuple):
 WORLDS = {
     "paper": World(Altered()),
     "paper, long": World(Altered(), rounds=20_000, share=0.5, is_timed=True),
-    "baseline": World(Altered(baseline=5.0)),
+    "baseline, unpaid overrides": World(Altered(baseline=5.0, reversal=1.0)),
     "reversed": World(Altered(reversal=2.0)),
-    "slightly reversed": World(Altered(reversal=0.3), rounds=20_000, share=0.5),
+    "misleading": World(misleading(), rounds=20_000),
     "silent overrides": World(Altered(reported=False), bb.CompUCB()),
     "reward typo": World(Altered(typo="reward")),
     "feature typo": World(Altered(typo="feature")),
     "rule": World(bb.envs.synthetic(compliance="deterministic")),
-    "precise": World(bb.envs.synthetic(noise_scale=0.01)),
     "confounded": World(confounded(named=False)),
     "confounded, UCB": World(confounded(named=False), bb.CompUCB()),
     "jackpot": World(jackpot(named=False)),
@@ -68,13 +67,13 @@ RULES = {
     ),
     "replacements": Rule({"policies.replacements.LATEST": 0}, ["paper", "confounded"]),
     "Chow test": Rule({"policies.replacements.CONFLICT": np.inf}, ["paper", "reversed"]),
-    "same directions": Rule({"policies.replacements.UNCHECKED": NEVER}, ["paper", "confounded"]),
-    "unchecked start": Rule({"policies.replacements.UNCHECKED": 0}, ["paper"]),
-    "latest replacements": Rule({"policies.replacements.LATEST": 10**6}, ["slightly reversed"]),
-    "fade": Rule({"policies.replacements.FADE_FROM": NEVER}, ["slightly reversed"]),
+    "latest replacements": Rule({"policies.replacements.LATEST": 10**6}, ["misleading"]),
+    "fade": Rule({"policies.replacements.FADE_FROM": NEVER}, ["misleading"]),
     "shrinkage of b": Rule({"policies.override.SHRINKAGES": (1.0,)}, ["paper"]),
     "slope budget of b": Rule({"policies.override.SLOPE_BUDGET": 16.0}, ["paper"]),
-    "slope of b": Rule({"policies.override._slope": lambda *_: 1.0}, ["baseline"]),
+    "slope of b": Rule(
+        {"policies.override._slope": lambda *_: 1.0}, ["baseline, unpaid overrides"]
+    ),
     "stand-ins": Rule(
         {
             "policies.stand_ins.CandidateStandIns.worth": lambda _, s, o, f: (
@@ -88,7 +87,6 @@ RULES = {
     ),
     "waiting": Rule({"online.blockwise.SETTLED_ROWS": NEVER}, ["paper, long", "rule"]),
     "EP": Rule({"inference.choice.is_logistic": lambda _: False}, ["rule"]),
-    "noise guess": Rule({"models.linear_target.unexplained": lambda _: 1.0}, ["precise"]),
 }
 
 

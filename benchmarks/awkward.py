@@ -13,11 +13,11 @@ SYNTHETIC = bb.envs.synthetic()
 
 
 class Table:
-    """Two actions. A hidden state, drawn with `chances`, fixes what is taken and what it pays."""
+    """A few actions. A hidden state, drawn with `chances`, fixes what is taken and what it pays."""
 
     def __init__(self, chances: Any, taken: Any, pays: Any, noise: float, named: bool) -> None:
         self.table = np.array(chances), np.array(taken), np.array(pays, dtype=float), noise
-        self.x = np.zeros(0) if named else np.eye(2)
+        self.x = np.zeros(0) if named else np.eye(len(taken[0]))
 
     def reset(self, key: Any) -> Any:
         return jax.tree.map(jnp.asarray, self.table)
@@ -38,6 +38,12 @@ def confounded(named: bool) -> Table:
     return Table([0.7, 0.3], [[0, 1], [0, 0]], [[0.5, 0], [-1.5, -1.5]], 0.5, named)
 
 
+def misleading() -> Table:
+    """The best of three candidates stands in on bad days, and the worst on good ones."""
+    taken = [[0, 1, 2], [-1, 0, 0], [2, 2, -1]]
+    return Table([0.6, 0.2, 0.2], taken, [[0.4, 0.2, 0], [-0.2] * 3, [0.2] * 3], 0.5, False)
+
+
 def jackpot(named: bool) -> Table:
     """The second action pays 50 in one round of twenty, and otherwise a little less."""
     return Table([0.95, 0.05], [[0, 1], [0, 1]], [[1, 0.8], [1, 50]], 0.5, named)
@@ -52,7 +58,7 @@ class Altered:
         stretch, offset: Of the first feature.
         baseline: The effect on all rewards of a further feature, which is the round's context.
         reported: Whether overridden rounds have their reward.
-        reversal: How much of a replacement's own reward is taken away; at 2, its sign turns.
+        reversal: How much of an overridden round's reward is taken away; at 2, its sign turns.
         typo: "reward" for one of 10⁴ in round 300, or "feature" for a first feature of 9,999.
     """
 
@@ -80,13 +86,14 @@ class Altered:
         if self.baseline is not None:
             context = jax.random.normal(jax.random.fold_in(key, 99))
             x, shift = jnp.column_stack([x, jnp.full(len(x), context)]), self.baseline * context
-        value = drawn.value - self.reversal * (drawn.value - drawn.compliant_value)
+        overridden = drawn.value - drawn.compliant_value + (1 - drawn.hidden.compliance) * shift
+        value = drawn.value - self.reversal * overridden
         return bb.envs.Round(x, value, (drawn, shift))
 
     def respond(self, world: Any, drawn: Any, action: Any) -> Any:
         inner, shift = drawn.hidden
         taken, reward, *_ = SYNTHETIC.respond(world, inner, action)
-        reward -= self.reversal * (taken != action) * inner.hidden.reward[taken]
+        reward -= self.reversal * (taken != action) * (inner.hidden.reward[taken] + shift)
         return bb.envs.Feedback(
             taken, self.factor * reward + shift, (taken == action) | self.reported
         )

@@ -4,8 +4,7 @@ A replacement shows the reward of a candidate that the policy did not have to pa
 whatever caused the override may have moved the reward as well. So replacements
 
 - have a level of their own, and teach only the differences between candidates;
-- count only while a Chow test finds no conflict with complied rounds, which after the first few
-  must span the same directions;
+- count only while a Chow test finds no conflict with complied rounds;
 - are limited to the latest few, and fade as complied rounds pile up, so that in the long run
   f rests on complied rounds alone.
 """
@@ -28,7 +27,6 @@ from bayesbandits.online.events import Event
 from bayesbandits.online.learner import Learned, RowLayout
 
 LATEST = 30  # replacements used, for each coefficient
-UNCHECKED = 10  # complied rounds, for each coefficient, before which they need span nothing
 CONFLICT = 2.0  # sds of the Chow statistic, at which about 3% of honest replacements are dropped
 FADE_FROM = 300  # complied rounds, for each coefficient, from which they weigh less
 
@@ -103,7 +101,7 @@ def _contrasts(target: LinearTarget, data: Data) -> Summary:
 
 
 def _agree(target: LinearTarget, own: Summary, other: Summary) -> Array:
-    """Whether `own` rows can check all that `other` rows say, and do not reject it at about 3%."""
+    """Whether `own` rows leave what `other` rows say unrejected."""
     both = own.plus(other)
     ridge = jnp.diag(1e-8 * jnp.diag(both.information) + 1e-100)
 
@@ -120,5 +118,4 @@ def _agree(target: LinearTarget, own: Summary, other: Summary) -> Array:
     variance = (squares[0] + squares[1]) / spare if target.model.learns_noise else 1.0
     allowed = variance * (dof + CONFLICT * jnp.sqrt(2 * dof + 1))
     conflict = squares[2] - squares[0] - squares[1] > allowed
-    checkable = (rank[2] - rank[0] < 0.5) | (own.weight < UNCHECKED * target.width)
-    return checkable & ~(conflict & (spare > 0.5)) & jnp.isfinite(squares.sum())
+    return ~(conflict & (spare > 0.5)) & jnp.isfinite(squares.sum())

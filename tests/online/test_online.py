@@ -95,6 +95,18 @@ def test_a_settled_linear_model_refits_at_doubling_and_loses_nothing():
     np.testing.assert_allclose(waiting, batch, atol=0.01 * np.ptp(batch, axis=0).min())
 
 
+def test_so_does_a_settled_logistic_model():
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=(1500, 2))
+    y = 1.0 * (rng.logistic(size=len(x)) < x @ [3, -1] + 2)
+    engine = streamed(x[:0], y[:0], reward=bb.models.logistic())
+    assert list(refit_rows(engine, x, y)[-3:]) == [320, 640, 1280]
+    waiting = engine.posterior("reward").summary()
+    batch = bb.fit(bb.models.logistic(), x, y).summary()
+    assert (abs(waiting["mean"] - batch["mean"]) < 0.2 * batch["sd"]).all()
+    np.testing.assert_allclose(waiting["sd"], batch["sd"], rtol=0.1)
+
+
 def test_rewards_that_change_scale_are_not_waited_out():
     rng = np.random.default_rng(7)
     y = rng.normal(size=600) * np.where(np.arange(600) < 460, 1, 1000)

@@ -96,7 +96,8 @@ def contents(bag: str) -> tuple[dict[int, Any], np.ndarray]:
 
 def remember(names: dict[int, Any], found: Iterable[tuple[int, Any]]) -> None:
     """Note what some keys stand for. Past a bound the older half go, to return if they recur."""
-    names.update(found)
+    for key, level in found:
+        names.setdefault(key, level)
     if len(names) > MOST_NAMES:
         for key in list(islice(names, len(names) - MOST_NAMES // 2)):
             del names[key]

@@ -144,6 +144,8 @@ def _diagnose_model(
     blocks = blocks_of(subject)
     judge = Judge.of(blocks, reference, setting.least_bias, seed)
     verdicts = {action: judge(posterior) for action, posterior in blocks.items()}
+    slack = max(setting.least_bias, *(2 * posterior.slack for posterior in blocks.values()))
+    setting = setting._replace(least_bias=slack)
     fit = check_fit(blocks, {action: v.truth for action, v in verdicts.items()}, setting, seed)
     action = max(verdicts, key=lambda action: _gravity(verdicts[action]))
     worst = verdicts[action]

@@ -36,6 +36,7 @@ class Posterior:
         actions: The labels of a joint model's actions, if known.
         encoder: How `bb.fit` read its table, and so reads any other.
         note: What the model itself chose.
+        slack: How far, as a root mean square, a part of its mean that it takes as given may be off.
     """
 
     target: Target
@@ -47,6 +48,7 @@ class Posterior:
     actions: tuple[Any, ...] | None = None
     encoder: Encoder | None = None
     note: str = ""
+    slack: float = 0.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "belief", self.belief.in_use())

@@ -30,6 +30,8 @@ from bayesbandits.online.learner import Learned, Predictor, RowLayout, is_costly
 from bayesbandits.online.on_host import OnHost
 
 NEGLIGIBLE = 1e-4  # the share of all weight below which older rows are let go
+# The share of the doubt about slopes and bends that a choice draws, and its growth with `neglect`.
+LEAST_DRAWN, DRAWN_GROWTH = 0.1, 0.3
 
 
 @dataclass(frozen=True)
@@ -207,21 +209,47 @@ class AdditiveLearner(OnHost, Predictor):
         return heads * (state.target.basis.size + self.is_separate * self.design.blocks) + 1
 
     def sample(self, state: Learned, x: Array, noise: Array) -> Array:
+        return self.choice(state, x, noise, None)
+
+    def choice(self, state: Learned, x: Array, noise: Array, allowed: Any) -> Array:
+        """A named action's level is drawn in full, and the rest as far as it has been neglected.
+
+        Varied contexts explore an action's slopes and bends for nothing, and an id is worth
+        exploring only as far as it will return. Doubt that is not drawn is averaged over.
+        """
         size, dense = state.target.basis.size, AdditiveLearner.noise_size(self, state)
         shares = noise[1:dense].reshape(1 + (self.design.kind is None), -1)
 
         def draw(head: int, pooled: Pooled, phi: Array) -> tuple[Array, Any]:
             common, own = once(pooled.factor @ shares[-head, :size]), shares[-head, size:]
-            shift, private, blur = self._drawn(x, head, noise)
+            shift, of_ids, blur = self._drawn(x, head, noise, allowed is not None)
             if not self.is_separate:
                 return phi @ (pooled.center + common) + shift, blur
-            mean, variance, loading = pooled.marginals(phi)
-            return mean + shift + loading @ common + jnp.sqrt(variance + private) * own, blur
+            (mean, variance, loading), rest = pooled.marginals(phi), 0.0
+            if allowed is not None:
+                rows = self._noise(state, head, mean) / (variance + 1e-300)
+                share = LEAST_DRAWN + DRAWN_GROWTH * jnp.maximum(
+                    *self.neglect(state, allowed, rows)
+                )
+                level = pooled.own[:, 0] * pooled.freedom[:, 0, 0]
+                rest = once(jnp.maximum(variance - level, 0) * jnp.maximum(1 - share, 0))
+            spread = jnp.sqrt(variance - rest + of_ids)
+            return mean + shift + loading @ common + spread * own, blur + rest
 
         values = self._response(
             state, x, lambda *a: _blurred_chance(*draw(0, *a)), lambda *a: draw(1, *a)[0], ()
         )
         return self.revisited(state, values, noise[0])
+
+    def neglect(self, state: Learned, allowed: Array, rows: Array) -> tuple[Array, Array]:
+        """log⁺ of how far each named action (K,) falls short of an equal share of the data.
+
+        That is by all its rows, and by the `rows` that its belief is worth in this context.
+        """
+        counts = state.kept + state.fresh + 1
+        share = counts @ allowed / allowed.sum()
+        overall, here = (jnp.clip(share / n, 1, 1e12) for n in (counts, rows * self.target.size))
+        return jnp.log(overall), jnp.log(here)
 
     def expected(self, state: Learned, x: Array) -> Array:
         def chance(pooled: Pooled, phi: Array) -> Array:
@@ -237,26 +265,18 @@ class AdditiveLearner(OnHost, Predictor):
         """They leave out the doubt that all named actions share, which no choice would resolve."""
         sides = jnp.array([[-1.0], [1.0]])
 
-        def ends(mean: Array, variance: Array, noise: Array, offsets: Offsets) -> Array:
-            level = score(noise / (variance + 1e-300)) if callable(score) else score
+        def ends(head: int, pooled: Pooled, phi: Array) -> Array:
+            (mean, variance, _), offsets = self._marginals(pooled, phi), self._offsets(x, head)
             if callable(score):
-                return (
-                    mean
-                    + offsets.mean
-                    + sides * once(jnp.sqrt(level**2 * variance + offsets.bonus))
-                )
-            return mean + offsets.mean + sides * once(level * jnp.sqrt(variance + offsets.private))
+                level = score(self._noise(state, head, mean) / (variance + 1e-300))
+                reach = jnp.sqrt(level**2 * variance + offsets.bonus)
+            else:
+                reach = score * jnp.sqrt(variance + offsets.private)
+            return mean + offsets.mean + sides * once(reach)
 
-        def chance(pooled: Pooled, phi: Array) -> Array:
-            (mean, variance, _), offsets = self._marginals(pooled, phi), self._offsets(x, 0)
-            noise = 2 + 2 * jnp.cosh(jnp.minimum(abs(mean), 30))
-            return jax.nn.sigmoid(ends(mean, variance, noise, offsets))
-
-        def amount(pooled: Pooled, phi: Array) -> Array:
-            noise = state.beliefs.noise if self.is_separate else state.beliefs.noise[0]
-            return ends(*self._marginals(pooled, phi)[:2], noise, self._offsets(x, 1))
-
-        return self._response(state, x, chance, amount, (2,))
+        return self._response(
+            state, x, lambda *a: jax.nn.sigmoid(ends(0, *a)), lambda *a: ends(1, *a), (2,)
+        )
 
     def revisited(self, state: Learned, values: Array, noise: Array) -> Array:
         """With the chance that an action has leapt up unseen, it is as good as any."""
@@ -267,11 +287,17 @@ class AdditiveLearner(OnHost, Predictor):
         is_chosen = jnp.arange(odds.size) == jnp.sum(edges <= point)
         return jnp.where(is_chosen, values.max(-1, keepdims=True), values)
 
+    def _noise(self, state: Learned, head: int, mean: Array) -> Array:
+        """The variance of one row, on the scale of η."""
+        if head == 0:
+            return 2 + 2 * jnp.cosh(jnp.minimum(abs(mean), 30))
+        return state.beliefs.noise if self.is_separate else state.beliefs.noise[0]
+
     def _offsets(self, x: Array, head: int) -> Offsets:
         """What ids add to the η (K,) of the chance, which is head 0, or of the amount."""
         return Offsets()
 
-    def _drawn(self, x: Array, head: int, noise: Array) -> tuple[Any, Any, Any]:
+    def _drawn(self, x: Array, head: int, noise: Array, is_choice: bool) -> tuple[Any, Any, Any]:
         """A draw of part of that; the variance to draw with each action's own; and the rest."""
         return 0.0, 0.0, 0.0
 

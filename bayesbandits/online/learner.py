@@ -241,6 +241,10 @@ class Predictor(Learner):
     def sample(self, state: Learned, x: Array, noise: Array) -> Array:
         """One joint posterior draw (K,)."""
 
+    def choice(self, state: Learned, x: Array, noise: Array, allowed: Any) -> Array:
+        """The draw (K,) by which to choose among the actions `allowed`; with None, `sample`."""
+        return self.sample(state, x, noise)
+
     @abc.abstractmethod
     def expected(self, state: Learned, x: Array) -> Array:
         """A point prediction (K,)."""

@@ -117,9 +117,9 @@ class SparseLearner(AdditiveLearner):
         own = self._unpacked(x)[..., self.place, head, :, :]
         return Offsets(*(own if x.ndim == 1 else own[..., 0].T))
 
-    def _drawn(self, x: Array, head: int, noise: Array) -> tuple[Any, Any, Any]:
+    def _drawn(self, x: Array, head: int, noise: Array, is_choice: bool) -> tuple[Any, Any, Any]:
         offsets = self._offsets(x, head)
-        drawn = jnp.minimum(offsets.private, offsets.bonus)
+        drawn = jnp.minimum(offsets.private, offsets.bonus) if is_choice else offsets.private
         shift = offsets.mean + jnp.sqrt(offsets.common) * noise[head - 2]
         if self.is_separate:
             return shift, drawn, offsets.private - drawn

@@ -24,7 +24,7 @@ class Sampling:
 
     def scores(self, core: ModelCore, state: State, offer: Offer, noise: Array) -> Array:
         """The drawn values (K,)."""
-        return core.outlook(state, offer, noise)["value"]
+        return core.drawn(state, offer, noise, offer.allowed)["value"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,8 @@ class CompTS(CompliancePolicy):
     """Draw f, g and b from their posteriors and propose the action with the most g·f + (1 − g)·b.
 
     From Kveton, Liu, Kruijssen and Nie, "Non-Compliant Bandits". It takes the arguments of
-    `RewardPolicy` and `CompliancePolicy`.
+    `RewardPolicy` and `CompliancePolicy`. The default model draws only part of its doubt about how
+    an action depends on the context; any other model is sampled whole.
     """
 
     def bind(self, space: Space) -> Core:

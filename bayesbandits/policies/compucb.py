@@ -53,12 +53,12 @@ class Optimism:
         rising = once(-jax.scipy.special.ndtri(jax.lax.rsqrt(rounds)))
 
         def read(name: str, learned: Learned, x: Array) -> Array:
-            model = core.models[name]
+            model: Any = core.models[name]
             is_doubted = name == "reward" and _learns_noise(learned.target)
 
             def adaptive(rows: Array) -> Array:
                 if model.is_flexible and model.is_separate:
-                    return _named_score(learned, offer.allowed, rows * model.target.size)
+                    return _named_score(*model.neglect(learned, offer.allowed, rows))
                 weights = (offer.allowed.sum() if model.is_separate else 1) * model.target.size
                 least, growth = FLEXIBLE_OPTIMISM if model.is_flexible else PLAIN_OPTIMISM
                 square = least + growth * jnp.log(jnp.clip(rounds / weights / rows, 1, 1e12))
@@ -82,11 +82,9 @@ class Optimism:
         return jnp.where(gains, parts["value"][1], parts["value"][0])
 
 
-def _named_score(learned: Learned, allowed: Array, worth: Array) -> Array:
-    """The adaptive score (K,) of named actions, whose beliefs here are each `worth` some rows."""
-    counts, (least, growth) = learned.kept + learned.fresh + 1, NAMED_OPTIMISM
-    share = counts @ allowed / allowed.sum()
-    overall, here = (jnp.log(jnp.clip(share / rows, 1, 1e12)) for rows in (counts, worth))
+def _named_score(overall: Array, here: Array) -> Array:
+    """The adaptive score (K,) of named actions, from how they have been neglected."""
+    least, growth = NAMED_OPTIMISM
     return jnp.sqrt(least + jnp.maximum(NEGLECT * overall, growth * here))
 
 

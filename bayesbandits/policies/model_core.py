@@ -7,7 +7,7 @@ overridden round. Policies differ in their rule: they sample these, bound them o
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -81,9 +81,13 @@ class ModelCore(Core):
         return [model.noise_size(state.learned[name]) for name, model in self.models.items()]
 
     def outlook(self, state: State, offer: Offer, noise: Array) -> dict[str, Array]:
+        return self.drawn(state, offer, noise, None)
+
+    def drawn(self, state: State, offer: Offer, noise: Array, allowed: Any) -> dict[str, Array]:
+        """The `parts` of each model's `choice`."""
         models, ends = self.models, np.cumsum(self.noise_groups(state))
         shares = dict(zip(models, jnp.split(noise, ends[:-1]), strict=True))
-        return self.parts(state, offer, lambda n, s, x: models[n].sample(s, x, shares[n]))
+        return self.parts(state, offer, lambda n, s, x: models[n].choice(s, x, shares[n], allowed))
 
     def parts(self, state: State, offer: Offer, read: Reading) -> dict[str, Array]:
         """f, g, b and the value, with each learner's part given by `read`.

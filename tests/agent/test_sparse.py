@@ -138,14 +138,19 @@ def bags(n, rng):
 def test_lists_dicts_sparse_rows_and_files_give_the_same_effects():
     tokens, log, effects = bags(3000, np.random.default_rng(3))
     agent = fitted(log)
-    expected = agent.predict({"x": [4, 9]}).value
-    np.testing.assert_allclose(expected, effects[[4, 9]].sum(0), atol=0.25)
+    expected = agent.predict({"x": [4, 9, 20]}).value
+    np.testing.assert_allclose(expected, effects[[4, 9, 20]].sum(0), atol=0.25)
     matrix = sparse.csr_array((np.ones(9000), tokens.ravel(), np.arange(0, 9001, 3)))
-    row = sparse.csr_array(([1.0, 1.0], [4, 9], [0, 2]), shape=(1, 60))
-    for same in ({"x": {9, 4}}, {"x": {"4": 1, "9": 1}}, {"x": np.array([4, 9])}, row):
+    row = sparse.csr_array((np.ones(3), [4, 9, 20], [0, 3]), shape=(1, 60))
+    for same in (
+        {"x": {9, 4, 20}},
+        {"x": {"4": 1, "9": 1, 20: 1}},
+        {"x": np.array([4, 9, 20])},
+        row,
+    ):
         np.testing.assert_allclose(agent.predict(same).value, expected)
     for other in (log.assign(x=list(matrix)), pd.read_csv(io.StringIO(log.to_csv(index=False)))):
-        np.testing.assert_allclose(fitted(other).predict({"x": [4, 9]}).value, expected)
+        np.testing.assert_allclose(fitted(other).predict({"x": [4, 9, 20]}).value, expected)
     batch = agent.decide_batch(matrix[:200])
     assert np.mean(batch.actions == np.array(ABC)[effects[tokens[:200]].sum(1).argmax(1)]) > 0.85
     assert batch[0].to_dict()["context"] == {"x": dict.fromkeys(map(str, sorted(tokens[0])), 1.0)}

@@ -152,7 +152,7 @@ class Engine:
         offers, is_one = self._offer(x, allowed), x.ndim == (1 if self.space.n_actions else 2)
         count = self.space.n_actions or x.shape[-2]
         parts = self._in_batches(
-            lambda offers: self._call(steps.outlooks, offers, noise, is_choice=False),
+            lambda offers: self._call(steps.outlooks, offers, noise),
             Offer(offers.x[None], offers.allowed[None]) if is_one else offers,
             len(noise),
         )
@@ -247,11 +247,9 @@ class Engine:
         spare = [(0, 0)] * (x.ndim - 2) + [(0, mask.shape[-1] - shape[-1]), (0, 0)]
         return Offer(np.pad(x, spare), mask)
 
-    def _call(self, function: Any, offers: Offer, noise: Any, is_choice: bool = True) -> Any:
+    def _call(self, function: Any, offers: Offer, noise: Any) -> Any:
         progress, state = self.progress, self.progress.settled()
-        return to_numpy(
-            function(progress.layout, *state, progress.inputs(offers, is_choice), noise)
-        )
+        return to_numpy(function(progress.layout, *state, progress.inputs(offers), noise))
 
     def _in_batches(self, function: Any, offers: Offer, draws: int = 0) -> Any:
         """Apply `function` to batches of offers of a few fixed sizes, and join the results."""

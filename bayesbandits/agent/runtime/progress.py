@@ -108,7 +108,7 @@ class Progress:
         """The length of a feature vector as compiled code takes it, in an event and in an offer."""
         return (len(self.core.space.columns),) * 2
 
-    def inputs(self, offers: Offer, is_choice: bool = True) -> Offer:
+    def inputs(self, offers: Offer) -> Offer:
         """Offers as compiled code takes them, once this has `settled`."""
         return offers
 

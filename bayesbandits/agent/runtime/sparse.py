@@ -21,12 +21,9 @@ class SparseProgress(Progress):
 
     _read: tuple[Any, bytes, Any] = None, b"", None  # the last decision's, for its event
 
-    def inputs(self, offers: Offer, is_choice: bool = True) -> Offer:
-        """Offers with offsets for their ids. Only for a choice is some doubt left unexplored."""
+    def inputs(self, offers: Offer) -> Offer:
         x, offered = offers.x, max(int(offers.allowed.sum(axis=-1).max()), 1)
         offsets = self._offsets(x.reshape(-1, x.shape[-1]), offered)
-        if not is_choice:
-            offsets[..., 3, :] = offsets[..., 2, :]
         joined = np.concatenate([x[..., : self._dense], offsets.reshape(*x.shape[:-1], -1)], -1)
         return offers._replace(x=joined)
 

@@ -153,10 +153,10 @@ def posterior(
     frame, heads, record, _ = fit
     rows = pick(rows, (rows.block == block) & (rows.order >= record.since[block]))
     chance, amount = design.tables(frame, record, rows, frame.basis.of_rows(rows.x), folded)
-    y, views = np.array(rows.y), [view, view]
+    y, views, slack = np.array(rows.y), [view, view], 0.0
     note = f"auto() took the outcome to be {LIKELIHOODS[int(frame.kind)]}."
     if rows.ids is not None:
-        rows, note = _given_effects(design, fit, rows), f"{note} {GIVEN_EFFECTS}"
+        (rows, slack), note = _given_effects(design, fit, rows), f"{note} {GIVEN_EFFECTS}"
         views[1] = replace(view, known=int(frame.has_chance))
     parts: list[Any] = []
     if frame.has_chance:
@@ -171,13 +171,14 @@ def posterior(
     target, belief, summary = parts[0] if len(parts) == 1 else _joined(parts[0], parts[1], view)
     method = ClosedForm() if frame.kind == GENERAL else EP()
     seen = Rows(rows.x, y, 0 * rows.block, rows.weight)
-    return Posterior(target, belief, seen, summary, method, note=note)
+    return Posterior(target, belief, seen, summary, method, note=note, slack=slack)
 
 
-def _given_effects(design: Design, fit: Fit, rows: Sample) -> Sample:
+def _given_effects(design: Design, fit: Fit, rows: Sample) -> tuple[Sample, float]:
     """Rows with a further column for each head: what their ids add to η, by all other rows.
 
-    They weigh less by the doubt about that, and a chance is averaged over it.
+    They weigh less by the doubt about that, and a chance is averaged over it. Also returns what
+    that doubt comes to in the outcome's units.
     """
     from scipy.special import logit
 
@@ -189,12 +190,14 @@ def _given_effects(design: Design, fit: Fit, rows: Sample) -> Sample:
         likely = np.clip(sites.chance(mean, chance.blur + 0 * mean), 1e-12, 1 - 1e-12)
         columns.append(logit(likely) - plain[0].means(heads.chance))
         weight = rows.weight / (1 + chance.blur * likely * (1 - likely))
+        doubt = chance.blur * (likely * (1 - likely) * frame.origin) ** 2
     else:
-        weight = amount.sharpness(heads.noise)
+        weight, doubt = amount.sharpness(heads.noise), amount.blur * frame.unit**2
     if frame.has_amount:
         columns.append(0 * rows.y)
         columns[-1][frame.is_amount(rows.y)] = frame.unit * (amount.offset - plain[1].offset)
-    return rows._replace(x=np.column_stack([rows.x, *columns]), weight=weight)
+    slack = float(np.sum(doubt) / max(len(weight), 1)) ** 0.5
+    return rows._replace(x=np.column_stack([rows.x, *columns]), weight=weight), slack
 
 
 def of_table(model: Additive, rows: Rows, columns: tuple[str, ...]) -> Posterior:

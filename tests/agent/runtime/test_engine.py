@@ -107,7 +107,7 @@ def test_names_never_compile_and_new_actions_seldom_do():
     cores = set()
     engine = Engine(bb.LinTS(), Space.numbered(1, 2), 0)
     for count in range(3, 31):
-        engine = grown(engine, Space.numbered(1, count))
+        engine = grown(engine, Space.numbered(1, count), np.array, True)
         cores.add(engine.core)
         assert engine.choose(np.ones(1)) < count
     assert len(cores) == 2

@@ -62,13 +62,12 @@ class SparseLearner(AdditiveLearner):
     def offsets(self, state: Learned, x: np.ndarray, offered: int, out: np.ndarray) -> None:
         """On the host, write the offsets (n, 2, 5, K) of rows x into `out`, which holds zeros."""
         ids, width = self.design.ids, self.design.width
-        heads = [(i, one) for i, one in enumerate(_heads(state)) if len(one.shared)]
-        if ids is None or not heads:
-            return
+        assert ids is not None
         dense = state.target.basis.standard(x[:, :width]) if ids.dense else x
         entries = ids.entries(x[:, width:], dense)
-        for head, effects in heads:
-            out[:, head] = effects.offsets(*entries, ids.plan, self.design.blocks, offered)
+        for head, effects in enumerate(_heads(state)):
+            if len(effects.shared):
+                out[:, head] = effects.offsets(*entries, ids.plan, self.design.blocks, offered)
 
     def absorbed(self, state: Learned, rows: Rows) -> Sparse:
         """On the host, the effects with some rows that the dense weights have learned."""
@@ -85,7 +84,8 @@ class SparseLearner(AdditiveLearner):
     def lift(self, state: Learned, x: Array) -> Array:
         """How much (K,) these ids add to each action's mean, beyond what ids do on average."""
         offsets = self._unpacked(x)
-        usual = (0 * offsets).at[..., 1, :].set(offsets[..., 4, :]).reshape(*x.shape[:-1], -1)
+        is_common = np.array(Offsets(common=1.0))[:, None]
+        usual = (is_common * offsets[..., -1:, :]).reshape(*x.shape[:-1], -1)
         typical = jnp.concatenate([x[..., : self.design.width], usual], axis=-1)
         return self.expected(state, x) - self.expected(state, typical)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbandits._backend import pick, to_numpy
 from bayesbandits.agent.runtime.progress import Filed, Progress
-from bayesbandits.agent.runtime.tape import SCALARS, unpack_event
+from bayesbandits.agent.runtime.tape import SCALARS
 from bayesbandits.online.events import Event, Offer
 from bayesbandits.online.learner import Learned, State
 from bayesbandits.online.sparse import OFFSETS, Sparse
@@ -49,41 +49,36 @@ class SparseProgress(Progress):
         blocks = self.core.space.n_actions or 1
         out = np.zeros((len(x), *OFFSETS, blocks))
         for name, learned in self.filed.sparse.items():
-            learner: Any = self.core.models[name]
+            if not any(len(head.shared) for head in learned.sparse.heads):
+                continue
+            learner: Any = self.core.learners[name]
             step = max(1, CHUNK_NUMBERS // (blocks * len(learner.design.ids.plan.group)))
             for at in map(slice, range(0, len(x), step), range(step, len(x) + step, step)):
                 learner.offsets(learned, x[at], offered, out[at, learner.place])
         return out
 
     def _fill(self, call: Any, x: np.ndarray, number: int | None) -> None:
-        call.event[:] = (
-            call.no_event if number is None else self._events(number, number + 1)[0].data
-        )
-        offsets = self._offsets(x[None] if x.ndim == 1 else x, int(call.allowed.sum()))
-        call.x[..., : self._dense] = x[..., : self._dense]
+        event = call.no_event if number is None else self._events(number, number + 1)[0].data
+        offsets = self._offsets(x[None] if x.ndim == 1 else x, np.count_nonzero(call.allowed))
+        call.event[:], call.x[..., : self._dense] = event, x[..., : self._dense]
         call.x[..., self._dense :] = offsets.reshape(*x.shape[:-1], -1)
         self._read = self.filed.sparse, x.tobytes(), offsets if x.ndim == 1 else None
 
     def _events(self, first: int, stop: int) -> np.ndarray:
         """The events with offsets for the ids of the action proposed, and of the one taken."""
-        packed, dense, width = self._tape.between(first, stop), self._dense, self.widths()[0]
-        events, found = unpack_event(packed), np.zeros((len(packed), 3 * width + SCALARS))
-        new, (sparse, key, offsets) = unpack_event(found), self._read
-        if offsets is None or sparse is not self.filed.sparse or key != events.x.tobytes():
-            offsets = self._offsets(events.x, 1)
-        for part in range(3):
-            new[part][:, :dense] = events[part][:, :dense]
-        rows = np.arange(len(packed))
+        packed, dense, count = self._tape.between(first, stop), self._dense, stop - first
+        x, actions = packed[:, :-SCALARS].reshape(count, 3, -1), packed[:, -SCALARS:][:, :2]
+        (sparse, key, offsets), new = self._read, np.zeros((count, 3, self.widths()[0]))
+        if offsets is None or sparse is not self.filed.sparse or key != x[:, 0].tobytes():
+            offsets = self._offsets(x[:, 0], 1)
+        offsets, new[..., :dense] = offsets.reshape(count, -1, offsets.shape[-1]), x[..., :dense]
         if self.core.space.n_actions:
-            new.x[:, dense:] = offsets[rows, ..., events.action].reshape(len(rows), -1)
-            new.taken_x[:, dense:] = offsets[rows, ..., events.taken].reshape(len(rows), -1)
+            new[:, :2, dense:] = offsets[np.arange(count)[:, None], :, actions.astype(int)]
         else:
-            new.x[:, dense:] = offsets.reshape(len(rows), -1)
-            if (events.taken != events.action).any():
-                offsets = self._offsets(events.taken_x, 1)
-            new.taken_x[:, dense:] = offsets.reshape(len(rows), -1)
-        found[:, -SCALARS:] = packed[:, -SCALARS:]
-        return found
+            new[:, :2, dense:] = offsets.mT
+            if (actions[:, 0] != actions[:, 1]).any():
+                new[:, 1, dense:] = self._offsets(x[:, 1], 1).reshape(count, -1)
+        return np.concatenate([new.reshape(count, -1), packed[:, -SCALARS:]], axis=1)
 
     def _with(
         self, events: Event, folds: bool = True, more: Iterable[Event] = ()

@@ -257,7 +257,8 @@ class Design:
         if frame.kind != old.frame.kind:
             chance, amount = (chance if old.frame.has_chance else Effects()), Effects()
         amount = amount.in_units(old.frame.unit / frame.unit).with_groups(self.ids.groups)
-        is_used = varies or len(chance.folded.key)
+        amount = amount if frame.has_amount else Effects()
+        is_used = frame.has_chance and (varies or len(chance.folded.key))
         return chance.with_groups(self.ids.groups) if is_used else Effects(), amount
 
     def _head_groups(

@@ -16,6 +16,7 @@ from jax.extend import core
 from jaxlib.xla_client import make_cpu_client
 
 MOST_WORK = 2**13  # numbers in one operation, above which XLA's vectorised kernels are faster
+# A matrix times a vector may have 8 times as many, as memory limits it either way.
 
 # What the single-routine emitter is known to handle. It has no LAPACK, sort, scatter or callback.
 PRIMITIVES = frozenset(
@@ -59,7 +60,10 @@ def _is_plain(jaxpr: Any) -> bool:
         name, inner = equation.primitive.name, list(core.jaxprs_in_params(equation.params))
         worked = equation.invars if name == "dot_general" else equation.outvars
         size = max((math.prod(var.aval.shape) for var in worked), default=0)
-        is_small = size <= MOST_WORK or inner or name == "dynamic_update_slice"
+        is_matvec = name == "dot_general" and any(var.aval.ndim == 1 for var in worked)
+        is_small = (
+            size <= MOST_WORK * (8 if is_matvec else 1) or inner or name == "dynamic_update_slice"
+        )
         if name not in PRIMITIVES or not is_small or not all(map(_is_plain, inner)):
             return False
     return True

@@ -22,7 +22,7 @@ import bayesbandits as bb
 from benchmarks.resumable import markdown
 
 ACTIONS, ACTIVE, PAST = 50, 20, 50_000
-# From a past of tokens, actions and rewards to one round, given its tokens and each action's reward.
+# From past tokens, actions and rewards to a round, given its tokens and each action's reward.
 Library = Callable[[list[list[str]], np.ndarray, np.ndarray, int], Callable[..., Any]]
 
 

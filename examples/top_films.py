@@ -2,9 +2,9 @@
 
     python examples/top_films.py ml-100k
 
-Each visitor is offered 20 films that they have rated, and clicks one that they rated 4 or 5, if they
-look at its slot. A rule takes horror and crime away from those under 21. The data: Harper and
-Konstan (2015), https://grouplens.org/datasets/movielens/.
+Each visitor is offered 20 films that they have rated, and clicks one that they rated 4 or 5, if
+they look at its slot. A rule takes horror and crime away from those under 21. The data: Harper
+and Konstan (2015), https://grouplens.org/datasets/movielens/.
 """
 
 import argparse

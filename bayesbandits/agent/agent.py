@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits.agent import deciding, fitting, intake, learning, reports
+from bayesbandits.agent import deciding, fitting, intake, learning, open_windows, reports
 from bayesbandits.agent.decision import Decision, Decisions
 from bayesbandits.agent.keeper import Keeper
 from bayesbandits.agent.ledger.ids import new_stream
@@ -57,7 +57,8 @@ class Agent:
             some named ones. It implies `propensities`.
         reward_window: Seconds after a decision in which its rewards add up. The sum is learned
             when the window closes.
-        default_reward: The reward of a decision whose window closes without one.
+        default_reward: The reward of a decision whose window closes without one. If it is 0, the
+            default models learn how long rewards take, and learn from open windows too.
         clock: A function that returns the time, as seconds or a datetime. Default: `time.time`.
         max_pending: The most decisions that wait for feedback. Past it some expire.
         max_log: The most finished decisions that `log` keeps.
@@ -268,7 +269,7 @@ class Agent:
     def refit(self) -> Self:
         """Refit every model on its history now. The agent also does so on a schedule."""
         with inspecting(self, refit=False):
-            self._change(learning.refit)
+            self._change(open_windows.review)
         return self
 
     def add_action(self, action: Label) -> None:
@@ -451,8 +452,12 @@ class Agent:
     def _catch_up(self, state: AgentState, decisions: int) -> float:
         """Before some decisions, do a share of the work that time has brought. Returns the time."""
         now = state.now()
-        if state.settings.reward_window is not None and learning.has_due(state, now):
-            self._change(learning.close_windows, now, learning.WINDOWS_A_CALL + 2 * decisions)
+        if state.settings.reward_window is not None:
+            if learning.has_due(state, now):
+                self._change(learning.close_windows, now, learning.WINDOWS_A_CALL + 2 * decisions)
+            if open_windows.need_review(self._state, now):
+                self._change(open_windows.review)
+                return now
         if state.revised and 100 * state.revised > state.counts["rewards"]:
             self._change(learning.refit)
         return now
@@ -469,7 +474,9 @@ def inspecting(agent: Agent, refit: bool = True) -> Iterator[AgentState]:
     while learning.has_due(agent._state, now):
         agent._change(learning.close_windows, now, WINDOWS_AT_ONCE)
     with agent._keeper.lock:
-        if refit and agent._state.revised:
+        if refit and open_windows.need_review(agent._state, now):
+            agent._change(open_windows.review)
+        elif refit and agent._state.revised:
             agent._change(learning.refit)
         yield agent._keeper.state()
 

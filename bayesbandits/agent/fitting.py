@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.agent import intake, learning, repeats
+from bayesbandits.agent import intake, learning, open_windows, repeats
 from bayesbandits.agent.ledger import rules
 from bayesbandits.agent.ledger.rules import MANY, Feedback
 from bayesbandits.agent.ledger.store import Proposal, row_bytes
@@ -65,6 +65,7 @@ def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
     order = state.order + _ranks(events, is_new)
     state.counts["fitted"] += (fitted := MANY.count(is_new))
     state.counts["skipped"] += n - fitted
+    outcomes = reward, order, is_open
     compliance, settles, reward = learning.tally(state, events.proposed, old, new, MANY)
     if (revived := is_new & (known.rows >= 0)).any():
         _update_expired(state, known.rows[revived], rules.some(new, revived))
@@ -75,6 +76,10 @@ def fit(state: AgentState, log: Any, columns: dict[str, Any]) -> None:
     if events.offers is not None:
         inputs = inputs._replace(menus=events.offers.take, most=events.offers.most)
     rest = reward, *(MANY.where(mask, events.weight, 0.0) for mask in (compliance, settles)), order
+    if open_windows.are_used(state):
+        is_known = (known.rows >= 0) | (known.learned == rules.REWARD)
+        open_windows.weigh(state, now)
+        open_windows.weigh_log(state, events, inputs, outcomes, is_known)
     learning.teach_many(state, inputs, events.proposed, events.taken, rest, refit=True)
     state.revised = 0
     repeats.remember(state, events, known, is_new, is_rewarded)

@@ -123,6 +123,8 @@ def apply(state: AgentState, rows: Any, report: Report) -> Any:
         if count(is_paid & is_open):
             state.engine.check_reward(new.reward if is_one else new.reward[is_paid & is_open])  # type: ignore[union-attr]
             state.hears_rewards = True
+            if window is not None:
+                state.paid += count(is_paid & is_open & (reward != 0))
     if is_one and accepted and is_pending:
         learning.record(state, rows, made, old, new)
         return LEARNED if new.learned > old.learned else WAITING

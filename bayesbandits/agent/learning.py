@@ -64,6 +64,12 @@ class Inputs(NamedTuple):
         most = max((len(menu.allowed) for menu in menus), default=1)
         return inputs._replace(menus=lambda at: Menus.of(menus[at]), most=most)
 
+    def among(self, some: np.ndarray) -> "Inputs":
+        """Those of some of the n decisions."""
+        context, menus = self.context, self.menus
+        own = menus and (lambda at: menus(some[at]))
+        return Inputs(lambda at: context(some[at]), own, self.most, rules.some(self.slots, some))
+
 
 def record(state: AgentState, rows: Any, made: Proposal, old: Feedback, new: Feedback) -> None:
     """Write new feedback on one or many rows of the ledger, and teach whatever is new in it."""
@@ -127,24 +133,32 @@ def teach_many(
     refit: bool = False,
 ) -> None:
     """Teach n decisions. `rest` holds the last fields of their events, from the reward on."""
+    chunks = as_events(state, inputs, action, taken, rest)
+    if refit or np.count_nonzero((rest[1] != 0) | (rest[2] != 0)) >= IN_BULK:
+        state.own_engine().learn_many(chunks)
+    else:
+        state.events += chunks
+
+
+def as_events(
+    state: AgentState,
+    inputs: Inputs,
+    action: np.ndarray,
+    taken: np.ndarray,
+    rest: tuple[np.ndarray, ...],
+) -> Iterator[Event]:
+    """The events of those of n decisions that have any weight, in chunks."""
     positions = np.flatnonzero((rest[1] != 0) | (rest[2] != 0))
     width = state.encoder.width * max(1, inputs.most // 16)
     step = max(256 if inputs.menus is None else 1, CHUNK_NUMBERS >> width.bit_length())
-
-    def chunks() -> Iterator[Event]:
-        for first in range(0, len(positions), step):
-            at: Any = positions[first : first + step]
-            if at[-1] - at[0] < len(at):
-                at = slice(at[0], at[-1] + 1)
-            proposed, outcome = action[at].astype(int), taken[at].astype(int)
-            x = _features(state.encoder, inputs, at, proposed, outcome)
-            complied = 1.0 * (outcome == proposed)
-            yield Event._make((*x, proposed, outcome, complied, *(column[at] for column in rest)))
-
-    if refit or len(positions) >= IN_BULK:
-        state.own_engine().learn_many(chunks())
-    else:
-        state.events += chunks()
+    for first in range(0, len(positions), step):
+        at: Any = positions[first : first + step]
+        if at[-1] - at[0] < len(at):
+            at = slice(at[0], at[-1] + 1)
+        proposed, outcome = action[at].astype(int), taken[at].astype(int)
+        x = _features(state.encoder, inputs, at, proposed, outcome)
+        complied = 1.0 * (outcome == proposed)
+        yield Event._make((*x, proposed, outcome, complied, *(column[at] for column in rest)))
 
 
 def close_windows(state: AgentState, now: float, most: int) -> None:

@@ -14,6 +14,7 @@ from bayesbandits.agent.settings import Settings
 from bayesbandits.data.actions import Actions
 from bayesbandits.data.cells import as_seconds
 from bayesbandits.data.encoder import Encoder
+from bayesbandits.online.delays import Review
 from bayesbandits.online.events import Event
 from bayesbandits.policies.base import Policy
 
@@ -41,6 +42,8 @@ class AgentState:
         reward_range: The least and the greatest reward learned, while all are above 0.
         warned: Whether the user has been told that only successes seem to be reported.
         revised: The decisions that were revised since the last refit made for their sake.
+        paid: How many rewards other than 0 have been reported inside their windows.
+        review: How things stood when open windows were last lent to the models.
         events, warnings: What a draft will teach the engine, and tell the user, if it is kept.
     """
 
@@ -61,6 +64,8 @@ class AgentState:
     reward_range: tuple[float, float] | None = (1e300, 0.0)
     warned: bool = False
     revised: int = 0
+    paid: int = 0
+    review: Review = field(default_factory=Review)
 
     @classmethod
     def new(

@@ -5,13 +5,13 @@ The simulator and the live agent both drive their state through this class.
 
 import copy
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import jax
 import numpy as np
 
-from bayesbandits._backend import on_cpu, to_numpy
+from bayesbandits._backend import on_cpu, pick, to_numpy
 from bayesbandits.data.rows import Rows
 from bayesbandits.inference.posterior import Posterior
 from bayesbandits.online.device_history import DeviceHistory
@@ -28,6 +28,10 @@ class Memory:
     Args:
         words: The seed words (runs, 2) of each run's refits.
         most_rows: The most rows that will ever be added, if that is known.
+
+    Attributes:
+        lent: By source and learner, rows (runs, n, ...) that refits read after the history's. They
+            are never folded, and stay until their source replaces them.
     """
 
     def __init__(
@@ -38,6 +42,7 @@ class Memory:
         most_rows: int = 2**62,
     ) -> None:
         self.learners, self.schedule, self.words = learners, schedule, words
+        self.lent: dict[tuple[str, str], Rows] = {}
         self.limits = {name: schedule.limit(one.layout.width) for name, one in learners.items()}
         # On the host, spare room costs nothing and lets similar horizons share a compilation.
         kind = History if on_cpu() else DeviceHistory
@@ -79,6 +84,15 @@ class Memory:
         for name, history in self.histories.items():
             history.append(rows[name], time)
 
+    def lend(self, source: str, parts: Sequence[Mapping[str, Rows]]) -> None:
+        """Replace what one source has lent by each learner's rows (runs, n, ...) in `parts`."""
+        self.lent = {key: rows for key, rows in self.lent.items() if key[0] != source}
+        for name in self.learners:
+            found = [pick(p[name], np.s_[:, (p[name].weight > 0).any(axis=0)]) for p in parts]
+            if sum(rows.y.size for rows in found):
+                columns = zip(*found, strict=True)
+                self.lent[source, name] = Rows(*(np.concatenate(c, axis=1) for c in columns))
+
     def look(self, state: State, events: int) -> State:
         """Fold and refit what is due after `events` events; `state` itself if nothing is."""
         state = self.fold(state)
@@ -115,8 +129,17 @@ class Memory:
     def posterior(self, state: State, name: str, run: int = 0, block: int = 0) -> Posterior:
         """The belief that one block holds now, with the rows behind it."""
         learned = jax.tree.map(lambda leaf: np.array(leaf[run]), state.learned[name])
-        data = of_run(self.histories[name].data(np.array(state.rounds))[0], run)
+        data = of_run(self._with_lent(name, now := np.array(state.rounds)).data(now)[0], run)
         return self.learners[name].posterior(learned, data, block)
+
+    def _with_lent(self, name: str, now: np.ndarray) -> History:
+        """A learner's history with the lent rows in its spare room, to be read at once."""
+        history = self.histories[name]
+        for (_, owner), rows in sorted(self.lent.items()):
+            if owner == name and history.count.max() + rows.y.shape[1] <= history.capacity:
+                history = copy.copy(history)
+                history.append(rows, np.broadcast_to(now[:, None], rows.y.shape))
+        return history
 
     def _refit(self, state: State, runs: Mapping[str, Any]) -> State:
         """`runs` marks, by learner, the runs to refit."""
@@ -128,7 +151,8 @@ class Memory:
             if not due.any():
                 continue
             history, old = self.histories[name], state.learned[name]
-            data, kept = history.data(now, due * history.count)
+            whole = self._with_lent(name, now)
+            data, kept = whole.data(now, due * whole.count)
             kept = kept.reshape(*old.kept.shape, -1).sum(axis=-1)
             needed = tuple(state.learned[other]._replace(sparse=None) for other in learner.needs)
             new, summary = learner.refit_runs(old, data, needed, Refit(self.words, kept, now, due))

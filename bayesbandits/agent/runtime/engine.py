@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from bayesbandits import _checks
-from bayesbandits._backend import argument_buffer, inline, to_numpy
+from bayesbandits._backend import argument_buffer, inline, pick, to_numpy
 from bayesbandits.agent.runtime import steps
 from bayesbandits.agent.runtime.noise import quasi_random
 from bayesbandits.agent.runtime.progress import Progress
@@ -28,6 +28,7 @@ from bayesbandits.online.learner import State
 from bayesbandits.policies.base import Policy, no_score, state_bytes, state_shapes
 
 BATCH_NUMBERS = 2**22  # the most numbers that one compiled batch works on
+SOURCES = ("live", "fitted")  # of rows that are lent
 STREAM = 0x62616E64  # sets the agent's random numbers apart from those of default_rng(seed)
 
 
@@ -189,6 +190,17 @@ class Engine:
         """Learn chunks of events, then refit. It is not safe to interrupt: do it on a `copy`."""
         self.progress.learn_log(map(self._checked, chunks))
         self.refit()
+
+    @property
+    def room(self) -> int:
+        """The most events that one source may `lend`."""
+        return min(self.progress.filed.memory.limits.values()) // len(SOURCES)
+
+    @inline
+    def lend(self, source: str, chunks: Iterable[Event]) -> None:
+        """Let refits read these events in place of the source's last. Do it on a `copy`."""
+        parts = [pick(self.core.rows(events), None) for events in chunks]
+        self.progress.filed.memory.lend(source, parts)
 
     @inline
     def refit(self) -> None:

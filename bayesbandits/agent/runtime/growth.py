@@ -64,6 +64,7 @@ def grown(old: Engine, space: Space, change: Change, keeps: bool) -> Engine:
             wider.summary = grown_summary(history.summary, places, size, wider.blocks)
             wider.folded_at = history.folded_at
     state = State(before.rounds, learned, new.core.grown_own(old.core, before.own, fresh.own))
+    memory.lent = {key: _widened(known, memory, key[1], r, change) for key, r in known.lent.items()}
     state = _carry_rows(known, memory, pick(state, None), change)
     state = memory.refit(state, [name for name, one in state.learned.items() if one.is_worn.any()])
     new.progress.resume(state, memory, new.progress.queue, told, told, float(before.rounds))
@@ -78,6 +79,9 @@ def rewritten(old: Engine, change: Change) -> Engine:
     for name, history in memory.histories.items():
         x = history.rows.x[0, : history.count[0]]
         x[...] = memory.learners[name].layout.changed(x, change)
+    memory.lent = {
+        key: _widened(memory, memory, key[1], r, change) for key, r in memory.lent.items()
+    }
     queue = RowLayout(new.space.width, 1, 3, SCALARS).changed(progress.queue, change)
     progress.resume(new.state, memory, queue, filed, progress.applied, rounds)
     new.refit()
@@ -103,18 +107,18 @@ def _some_rows(history: History, layout: RowLayout, widen: Change) -> tuple[Rows
     return rows, rows._replace(x=layout.changed(rows.x, widen))
 
 
+def _widened(old: Memory, new: Memory, name: str, rows: Rows, widen: Change) -> Rows:
+    width = new.learners[name].layout.features  # only some learners take the ids
+    x = old.learners[name].layout.changed(rows.x, lambda x: widen(x)[..., :width])
+    return rows._replace(x=x)
+
+
 def _carry_rows(old: Memory, new: Memory, state: State, widen: Change) -> State:
     """Copy the histories. Wider rows may have a lower bound, past which they are folded."""
     for name, history in old.histories.items():
-        width = new.learners[name].layout.features  # only some learners take the ids
         for first in range(0, history.count[0], new.room):
             span = np.s_[:, first : min(first + new.room, history.count[0])]
-            rows = pick(history.rows, span)
-            wide = rows._replace(
-                x=old.learners[name].layout.changed(
-                    rows.x, lambda x, width=width: widen(x)[..., :width]
-                )
-            )
+            wide = _widened(old, new, name, pick(history.rows, span), widen)
             new.histories[name].append(wide, history.time[span])
             state = new.fold(state)
     return state

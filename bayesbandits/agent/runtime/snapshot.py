@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from bayesbandits._backend import inline
-from bayesbandits.agent.runtime.engine import Engine
+from bayesbandits.agent.runtime.engine import SOURCES, Engine
 from bayesbandits.agent.runtime.stalled import HEARD, Stalled
 from bayesbandits.agent.runtime.tape import unpack_event
 from bayesbandits.agent.storage.packing import Arrays, require
@@ -38,6 +38,8 @@ def export(engine: Engine | Stalled) -> tuple[dict[str, Any], Arrays]:
         if history.summary is not None:
             parts = {**history.summary._asdict(), "folded_at": history.folded_at}
             arrays |= {f"summary/{name}/{k}": a for k, a in parts.items()}
+    for (source, name), rows in sorted(filed.memory.lent.items()):
+        arrays |= {f"open/{source}/{name}/{k}": a[0] for k, a in rows._asdict().items()}
     for name, learned in (filed.sparse or {}).items():
         parts = jax.tree.leaves_with_path(learned.sparse.heads)
         arrays |= {f"sparse/{name}/{_path(path)}": part for path, part in parts}
@@ -133,15 +135,25 @@ def _restored_sparse(arrays: Arrays, name: str, learner: Any) -> Sparse:
 
 
 def _restore_history(memory: Memory, name: str, arrays: Arrays) -> None:
-    history, count = memory.histories[name], len(arrays[f"rows/{name}/time"])
-    columns = zip((*Rows._fields, "time"), (*history.rows, history.time), strict=True)
-    *rows, time = (_saved(arrays, f"rows/{name}/{k}", a[0], count)[None] for k, a in columns)
-    valid = count <= memory.limits[name] and all(np.isfinite(a).all() for a in (*rows, time))
-    in_range = (rows[2] >= 0).all() and (history.blocks == 1 or (rows[2] < history.blocks).all())
-    require(valid and in_range, f"the rows of {name}")
-    history.append(Rows(*rows), time)
+    history = memory.histories[name]
+    rows = _restored_rows(arrays, f"rows/{name}", history)
+    time = _saved(arrays, f"rows/{name}/time", history.time[0], rows.y.size)[None]
+    require(time.size <= memory.limits[name] and np.isfinite(time).all(), f"the rows of {name}")
+    history.append(rows, time)
     if f"summary/{name}/folded_at" in arrays:
         _restore_summary(history, name, arrays)
+    for source in SOURCES:
+        if f"open/{source}/{name}/y" in arrays:
+            memory.lent[source, name] = _restored_rows(arrays, f"open/{source}/{name}", history)
+
+
+def _restored_rows(arrays: Arrays, path: str, history: History) -> Rows:
+    columns, count = history.rows._asdict().items(), len(arrays[f"{path}/y"])
+    rows = Rows(*(_saved(arrays, f"{path}/{k}", a[0], count)[None] for k, a in columns))
+    in_range = (rows.action >= 0) & ((history.blocks == 1) | (rows.action < history.blocks))
+    valid = in_range.all() and all(np.isfinite(a).all() for a in rows)
+    require(valid, f"the rows of {path.rpartition('/')[2]}")
+    return rows
 
 
 def _restore_summary(history: History, name: str, arrays: Arrays) -> None:

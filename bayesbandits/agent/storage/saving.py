@@ -20,6 +20,7 @@ from bayesbandits.agent.storage.recipes import MissingPartError
 from bayesbandits.data.actions import Actions, as_labels
 from bayesbandits.data.messages import warn
 from bayesbandits.models.binding import ModelError
+from bayesbandits.online.delays import Review
 from bayesbandits.policies.base import check_policy
 
 BOUNDS = ("max_pending", "max_log", "max_megabytes", "max_ids", "max_categories")
@@ -27,7 +28,7 @@ STALLED = (
     "Until then this agent keeps its log and takes feedback, but cannot decide or predict. Save "
     "it, and pass the mended model to Agent.load."
 )
-_AS_THEY_ARE = ("hears_rewards", "warned", "revised", "reward_range", "counts")
+_AS_THEY_ARE = ("hears_rewards", "warned", "revised", "reward_range", "counts", "paid")
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -45,6 +46,7 @@ def pack(keeper: Keeper) -> tuple[dict[str, Any], Arrays]:
         "settings": asdict(state.settings),
         "own_clock": state.clock is not None,
         **{name: getattr(state, name) for name in _AS_THEY_ARE},
+        "review": list(map(float, state.review)),
         "actions": actions and {"labels": actions.labels, "retired": sorted(actions.retired)},
         "encoder": packing.pack_encoder(state.encoder),
         "sites": engine and snapshot.sites(engine),
@@ -120,6 +122,7 @@ def unpack(
     state.counts = {name: int(meta["counts"][name]) for name in COUNTS}
     state.revised, seen = int(meta["revised"]), meta["reward_range"]
     state.reward_range = None if seen is None else (float(seen[0]), float(seen[1]))
+    state.paid, state.review = int(meta.get("paid", 0)), Review(*map(float, meta.get("review", ())))
     state.encoder = packing.unpack_encoder(meta["encoder"], state.encoder)
     packing.unpack_ledger(meta["ledger"], group("ledger"), state.ledger, state.encoder, actions)
     state.ledger.forgotten, state.fitted, state.fingerprints = map(keys, ("ids", "fitted", "rows"))

@@ -10,7 +10,7 @@ from bayesbandits.agent.ledger import ids, rules
 from bayesbandits.agent.ledger.rules import MANY
 from bayesbandits.agent.runtime.engine import SOURCES
 from bayesbandits.agent.state import AgentState
-from bayesbandits.data.actions import WAS_BLOCKED
+from bayesbandits.data.actions import IS_UNKNOWN, WAS_BLOCKED
 from bayesbandits.data.logs import Events
 from bayesbandits.data.tables import read_times
 from bayesbandits.online.delays import WORTHWHILE, Review, open_weights
@@ -94,11 +94,13 @@ def weigh_log(
     hidden = np.where(np.isnan(reward_time), 0.0, paid.mean() if len(paid) else np.nan)
     reward = np.where(is_open, np.where(np.isnan(events.reward), hidden, events.reward), final)
     is_usable = not np.isnan(reward[is_open]).any()
-    known = events.proposed, events.taken, reward, time, reward_time, order, events.weight
+    # Nor has it filled in `taken` yet, as it will when the window closes.
+    is_assumed = is_open & (events.taken == IS_UNKNOWN) & ("status" in events.unused)
+    taken = np.where(is_assumed, events.proposed, events.taken)
+    known = events.proposed, taken, reward, time, reward_time, order, events.weight
     at = np.flatnonzero(~(is_open & is_known) & ~np.isnan(reward + time) & is_usable)
-    latest = np.fmax(time, reward_time)[at].max(initial=-np.inf)  # a log knows nothing after it
-    windows, now = rules.some(Windows(*known, is_open), at), min(state.now(), latest)
-    _lend(state, FITTED, windows, now, lambda some: inputs.among(at[some]))
+    windows = rules.some(Windows(*known, is_open), at)
+    _lend(state, FITTED, windows, state.now(), lambda some: inputs.among(at[some]))
 
 
 def _lend(
@@ -117,7 +119,10 @@ def _lend(
     # Conversions of unknown delay go with their share of the closed windows that had none.
     timed = (is_timed & has_paid & ~windows.is_open).sum() + 1e-9
     timed /= (has_paid & ~windows.is_open).sum() + 1e-9
-    classes = np.where(is_timed & (windows.taken >= WAS_BLOCKED), 2 * windows.is_open + has_paid, 4)
+    # Reports may be waiting in a queue, so silence after the latest one proves nothing.
+    now = min(now, np.fmax.reduce(windows.reward_time[has_paid], initial=-np.inf))
+    counts = is_timed & (windows.taken >= WAS_BLOCKED) & (windows.time <= now)
+    classes = np.where(counts, 2 * windows.is_open + has_paid, 4)
     shares = np.minimum(engine.room // 2 / (np.bincount(classes, None, 5) + 1), 1)
     is_kept = np.arange(len(classes)) * 0.6180339887498949 % 1 < shares[classes]
     at = np.flatnonzero(is_kept & (classes < 4))

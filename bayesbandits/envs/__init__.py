@@ -5,6 +5,7 @@ from bayesbandits.envs.changing import ruled, switching
 from bayesbandits.envs.classification import classification
 from bayesbandits.envs.complied_only import complied_only
 from bayesbandits.envs.conversions import conversions
+from bayesbandits.envs.delayed import delayed
 from bayesbandits.envs.missing import missing
 from bayesbandits.envs.overriding import Overriding
 from bayesbandits.envs.recommender import movielens
@@ -19,6 +20,7 @@ __all__ = [
     "classification",
     "complied_only",
     "conversions",
+    "delayed",
     "missing",
     "movielens",
     "replay",

@@ -83,7 +83,7 @@ class Wrapper:
             )
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("columns", "max_rounds", "takes_any_key"):
+        if name in ("columns", "max_rounds", "takes_any_key", "delays"):
             return getattr(self.env, name)
         raise AttributeError(name)
 

@@ -64,6 +64,11 @@ class Sample:
         """(n,) likewise, or WAS_BLOCKED or IS_UNKNOWN."""
         return self.events.taken[self.rows]
 
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        """The columns that hold lists of tokens, for which no estimate adjusts."""
+        return tuple(column.name for column in self.events.encoder.inputs if column.has_bags)
+
     def features(self, positions: np.ndarray | None = None) -> np.ndarray:
         """(n, d): the contexts, or the candidates proposed, or those at `positions`."""
         return self.events.features(self.rows, positions)

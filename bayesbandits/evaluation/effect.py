@@ -51,6 +51,7 @@ class Effect:
     missing: float
     problems: tuple[str, ...]
     _scored: Scored
+    _ignored: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -62,8 +63,9 @@ class Effect:
         """What the estimates rest on, and no log can prove."""
         found = ["The proposals were drawn at random, with the propensities given."]
         if self.missing:
+            but = f" (without the lists in {', '.join(self._ignored)})" * bool(self._ignored)
             found.append(
-                "Rewards are missing at random, given the context and both actions. "
+                f"Rewards are missing at random, given the context{but} and both actions. "
                 "sensitivity() shows how much that matters."
             )
         return [
@@ -193,6 +195,7 @@ def effect(
         sample.sampling.mean(~rewards.seen).value,
         tuple(dict.fromkeys(found)),
         Scored(sample.rows, sample.reward, sample.sampling),
+        sample.ignored,
     )
     if not result.ok:
         warnings.warn(f"Do not trust this effect. {' '.join(result.problems)}", stacklevel=2)

@@ -67,6 +67,7 @@ def open_weights(
     paid = np.bincount(group, weight * has_paid)
     # Groups that have yet to convert all get the same answer, so they are worked out as one.
     kind = np.where(paid > 0, np.cumsum(paid > 0), 0)[group]
+    age = np.maximum(age, EDGES[1])  # on a coarse clock, some have converted at the age of 0
     is_open, (where, part) = age < 1, _binned(age)
     counts = _table(kind, _binned(np.fmin(delay, age))[0], weight * has_paid)
     shares, doubt = _delays(

@@ -26,10 +26,11 @@ from bayesbandits.online.learner import State
 from bayesbandits.online.memory import Memory
 from bayesbandits.online.schedule import LONGEST_GAP
 from bayesbandits.policies.base import Core, no_score, start
+from bayesbandits.simulation.late import LateRewards
 from bayesbandits.simulation.stage import Stage, draw_worlds
 
 STRETCH = LONGEST_GAP  # the most rounds in one compiled call
-WORLD, ROUNDS, START, DECISIONS, REFITS = range(5)  # a run's independent random streams
+WORLD, ROUNDS, START, DECISIONS, REFITS, DELAYS = range(6)  # a run's independent random streams
 
 
 class Outcome(NamedTuple):
@@ -74,14 +75,17 @@ class Runs:
     ) -> None:
         self._words = [
             np.stack([seed_words(seed, number, stream) for number in numbers])
-            for stream in range(5)
+            for stream in range(5 + stage.is_delayed)
         ]
         self.stage, self.core = stage, core
         self.worlds = draw_worlds(stage, self._words[WORLD])
         self.state: State = _start_runs(core, self._words[START])
         self.memory = Memory(core.learners, core.schedule, self._words[REFITS], rounds)
         self.round, self._next_look = 0, 1
-        self._games = [Game(stage, core, record) for record in (False, True)]
+        self._games = [Game(stage, core, record or stage.is_delayed) for record in (False, True)]
+        self._late = None
+        if stage.is_delayed:
+            self._late = LateRewards(core, stage.env.delays, self._words[DELAYS], rounds)  # type: ignore[attr-defined]
 
     def advance(
         self, until: int, report: Callable[[Stretch], Any] | None = None, *, record: bool = False
@@ -98,12 +102,17 @@ class Runs:
             self._check(rows, is_finite, has_chosen)
             self.memory.add(rows, time)
             played, self.round = np.s_[:, : stop - self.round], stop
+            if self._late is not None:
+                self._late.add(heard := pick(to_numpy(events), played))
+                self._check(self.core.rows(heard._replace(reward_weight=heard.compliance_weight)))
             if report is not None:
                 report(pick(to_numpy(Stretch(outcomes, events)), played))
 
     def refit_if_due(self) -> None:
         """Do the refits that come before the next round."""
         if self.round == self._next_look:
+            if self._late is not None:
+                self.state = self._late.taught(self.state, self.memory)
             self.state = self.memory.look(self.state, self.round)
             self._next_look = self.core.schedule.next_look(self.round)
 
@@ -111,7 +120,7 @@ class Runs:
         """What one run believes now of one model. `run` is a position among these runs."""
         return self.memory.posterior(self.state, name, run, block)
 
-    def _check(self, rows: dict[str, Any], is_finite: Array, has_chosen: Array) -> None:
+    def _check(self, rows: dict[str, Any], is_finite: Any = True, has_chosen: Any = True) -> None:
         if not np.asarray(is_finite).all():
             raise ValueError(
                 f"env gave an infinite reward or a feature that is not finite within {STRETCH} "
@@ -153,7 +162,8 @@ def _round(
     complied, weight = (taken == action).astype(float), valid.astype(float)
     seen = jnp.where(observed, reward, jnp.nan)
     features = offer.features(action), offer.features(taken), offer.center
-    event = Event(*features, action, taken, complied, seen, weight, weight, t.astype(float))
+    weights = weight, 0 * weight if stage.is_delayed else weight
+    event = Event(*features, action, taken, complied, seen, *weights, t.astype(float))
 
     def shortfall(value: Array) -> Array:
         return jnp.where(drawn.allowed, value, -jnp.inf).max() - value[action]

@@ -11,6 +11,7 @@ from jax import Array
 from bayesbandits._backend import Trace, as_key, compiled, default_key
 from bayesbandits.data.space import Space
 from bayesbandits.envs.base import Env, Feedback, Round
+from bayesbandits.envs.delayed import Delays
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Stage:
     space: Space
     n_actions: int
     digest: str
+    is_delayed: bool = False
 
     @classmethod
     def of(cls, env: Any) -> "Stage":
@@ -43,7 +45,8 @@ class Stage:
         columns = tuple(getattr(env, "columns", None) or Space.numbered(x[-1]).columns)
         if len(columns) != x[-1]:
             raise ValueError(f"env.columns has {len(columns)} names for {x[-1]} features.")
-        return cls(env, Space(columns, count if len(x) == 1 else None), count, trace.digest)
+        space = Space(columns, count if len(x) == 1 else None)
+        return cls(env, space, count, trace.digest, isinstance(getattr(env, "delays", 0), Delays))
 
     def reset(self, key: Array) -> Any:
         """`env.reset`."""

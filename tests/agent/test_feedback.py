@@ -152,7 +152,7 @@ def test_rewards_add_up_inside_the_window_and_are_learned_when_it_closes():
         agent.observe(decision, reward=reward, event_id=event_id)
     with pytest.raises(ValueError, match="Conflicting"):
         agent.observe(decision, reward=11.0, event_id="order-1")
-    assert rows(agent, "reward") == NONE
+    assert agent.stats["rewards"] == 0
     assert agent.log().reward.isna().all()
     clock.now += timedelta(days=3)
     with pytest.warns(UserWarning, match="was not learned"):

@@ -62,7 +62,7 @@ class Feedback(NamedTuple):
     Attributes:
         taken: An action's position, WAS_BLOCKED, IS_UNKNOWN or NOT_GIVEN.
         reward: NaN until there is one; the sum so far inside a window.
-        reward_time: When the first reward happened, or the first after a 0; NaN if nothing says.
+        reward_time: When the first reward happened, in a window the first that is not 0; or NaN.
         assumed: Which of the first two were filled in when the window closed, as bits.
     """
 
@@ -96,7 +96,7 @@ def merged(
     if adds_up:
         reward = where(had, old.reward + where(has, paid, 0.0), paid)
         gains, reached = has & (reward != old.reward), COMPLIANCE
-        had = had & (old.reward != 0)
+        had, has = had & (old.reward != 0), has & (paid != 0)
     else:
         if ops.count(had):
             fault = where(differ(old.reward, paid) & (fault == 0), REWARD_DIFFERS, fault)

@@ -91,7 +91,8 @@ def audit(
     return Audit(
         total=tables.total(),
         decisions=len(sample),
-        context=tuple(column.name for column in sample.events.encoder.inputs),
+        context=tuple(c.name for c in sample.events.encoder.inputs if not c.has_bags),
+        ignored=sample.ignored,
         unknown=sample.sampling.mean(sample.taken == IS_UNKNOWN).value,
         still_open=sample.still_open,
         level=level,

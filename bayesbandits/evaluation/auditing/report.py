@@ -25,6 +25,7 @@ class Audit:
         total: The row of `summary` for the whole log.
         decisions: The number audited.
         context: The columns that costs were adjusted for, beside the time.
+        ignored: Those that hold lists of tokens, which they were not.
         unknown: The share of them that does not say what was taken, and so counts in no share of
             overrides.
         still_open: How many recent decisions were left out because their rewards may yet come.
@@ -36,6 +37,7 @@ class Audit:
     total: "pandas.Series"
     decisions: int
     context: tuple[str, ...]
+    ignored: tuple[str, ...]
     unknown: float
     still_open: int
     level: float
@@ -144,4 +146,6 @@ class Audit:
         context = ", ".join(map(wording.label, [*self.context[:MOST_NAMED], "the time"]))
         more = f", and {len(self.context) - MOST_NAMED} more" * (len(self.context) > MOST_NAMED)
         known = f"Taken as known before deciding: {context}{more}."
+        if self.ignored:
+            known += f" Lists are not adjusted for: {', '.join(map(wording.label, self.ignored))}."
         return [f"In brackets: {self.level:.0%} intervals.", known, *terms]

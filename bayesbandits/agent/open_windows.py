@@ -19,7 +19,12 @@ LIVE, FITTED = SOURCES
 
 
 class Windows(NamedTuple):
-    """What is known of n decisions, open or closed. `reward` is the sum so far."""
+    """What is known of n decisions, open or closed.
+
+    Attributes:
+        reward: The sum so far.
+        is_assumed: Whether `taken` was filled in, as it will be when the window closes.
+    """
 
     action: np.ndarray
     taken: np.ndarray
@@ -29,6 +34,7 @@ class Windows(NamedTuple):
     order: np.ndarray
     weight: np.ndarray
     is_open: np.ndarray
+    is_assumed: np.ndarray
 
 
 def are_used(state: AgentState) -> bool:
@@ -64,7 +70,7 @@ def weigh(state: AgentState, now: float) -> None:
     made, old = ledger.read(rows)
     new = rules.closed(old, made.action, 0.0, MANY)
     known = new.taken, new.reward, made.time, old.reward_time, made.order, made.weight
-    windows = Windows(made.action, *known, old.status == rules.PENDING)
+    windows = Windows(made.action, *known, old.status == rules.PENDING, new.taken != old.taken)
     _lend(state, LIVE, windows, now, lambda at: learning.Inputs.held(state, rows[at]))
     ages = now - made.time[windows.is_open]
     age = float(ages.mean()) if len(ages) else 0.0
@@ -99,7 +105,7 @@ def weigh_log(
     taken = np.where(is_assumed, events.proposed, events.taken)
     known = events.proposed, taken, reward, time, reward_time, order, events.weight
     at = np.flatnonzero(~(is_open & is_known) & ~np.isnan(reward + time) & is_usable)
-    windows = rules.some(Windows(*known, is_open), at)
+    windows = rules.some(Windows(*known, is_open, is_assumed), at)
     _lend(state, FITTED, windows, state.now(), lambda some: inputs.among(at[some]))
 
 
@@ -126,7 +132,7 @@ def _lend(
     shares = np.minimum(engine.room // 2 / (np.bincount(classes, None, 5) + 1), 1)
     is_kept = np.arange(len(classes)) * 0.6180339887498949 % 1 < shares[classes]
     at = np.flatnonzero(is_kept & (classes < 4))
-    (action, taken, reward, time, reward_time, order, weight, is_open) = rules.some(windows, at)
+    action, taken, reward, time, reward_time, order, weight, is_open, _ = rules.some(windows, at)
     weight = weight * (np.array([timed, 1, 1, 1]) / shares[:4])[classes[at]]
     age = np.where(is_open, np.clip((now - time) / window, 0, 1), 1)
     delay = np.where(reward != 0, np.clip((reward_time - time) / window, 0, 1), np.nan)
@@ -134,8 +140,9 @@ def _lend(
     if inputs.menus is not None and len(at):
         group = np.unique(_items(inputs, taken), return_inverse=True)[1]
     # Rows stand for those left out only as far as they do in both outcomes.
-    weight = weight * open_weights(group, age, delay, weight) * is_open * shares[2:4].max()
-    rest = reward, 0 * weight, weight, order
+    whole = weight * is_open * shares[2:4].max()
+    complied = whole * windows.is_assumed[at] * state.settings.assume_complied
+    rest = reward, complied, whole * open_weights(group, age, delay, weight), order
     engine.lend(source, learning.as_events(state, inputs, action, taken, rest))
 
 

@@ -40,7 +40,7 @@ def live(log, clock, candidates=None, **settings):
 
 
 def values(agent, **inputs):
-    return agent.predict(**inputs).reward_if_complied.to_numpy()
+    return agent.predict(**inputs).value.to_numpy()
 
 
 def test_open_windows_teach_the_true_rates_live_and_from_a_log():

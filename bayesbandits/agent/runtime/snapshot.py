@@ -41,8 +41,8 @@ def export(engine: Engine | Stalled) -> tuple[dict[str, Any], Arrays]:
     for (source, name), rows in sorted(filed.memory.lent.items()):
         arrays |= {f"open/{source}/{name}/{k}": a[0] for k, a in rows._asdict().items()}
     for name, learned in (filed.sparse or {}).items():
-        parts = jax.tree.leaves_with_path(learned.sparse.heads)
-        arrays |= {f"sparse/{name}/{_path(path)}": part for path, part in parts}
+        leaves = jax.tree.leaves_with_path(learned.sparse.heads)
+        arrays |= {f"sparse/{name}/{_path(path)}": part for path, part in leaves}
     meta = {
         "random": engine.rng.bit_generator.state,
         "slots": engine.core.space.n_actions,

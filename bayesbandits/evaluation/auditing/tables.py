@@ -63,7 +63,7 @@ class Tables:
             adjustment = np.average(moved, weights=self._sampling.weight[struck])
             margin = max(row["low"], -row["high"])
             hidden = max(abs(adjustment), -np.sign(row["cost"]) * surprise)
-            doubts = bool(0 < margin <= hidden), adjustment, surprise
+            doubts: tuple[object, ...] = bool(0 < margin <= hidden), adjustment, surprise
             rows.append(row | dict(zip(CONFOUNDING, doubts, strict=True)))
         table = _frame(rows, [label for label, _ in self._by_reason], (*COLUMNS, *CONFOUNDING))
         return table.rename_axis("reason").sort_values("lifting", ascending=False, kind="stable")

@@ -41,14 +41,15 @@ class Agent:
 
     Args:
         policy: Such as `bb.CompTS()`.
-        actions: The strings or integers to choose among, each with its own weights on the
-            context. None: every call brings its own candidates, which share their weights.
+        actions: The strings or integers to choose among. None: every call brings its own
+            candidates, which share their weights.
         seed: The seed of all random choices. None takes one from the system.
         categorical: Columns to read as categories although they hold numbers; or a dict that
             gives the levels of such columns, or of text columns, in advance.
         allow_missing: The numeric columns that may be missing, or True for all. Each gets an
             indicator feature.
-        max_categories: The most levels that a column keeps apart. Later ones share a level.
+        max_categories: Under other models than the default, the most levels that a column keeps
+            apart. Later ones share a level.
         interactions: With a context and candidates: whether to add every item × context product,
             or the (item column, context column) pairs to add.
         assume_complied: Take a reward without `taken` to mean that the proposal was followed.
@@ -64,6 +65,12 @@ class Agent:
         max_log: The most finished decisions that `log` keeps.
         max_megabytes: A further bound on each of those two, which counts with many candidates.
         max_ids: How many older decisions are remembered by id, so that none is learned twice.
+
+    Examples:
+        >>> agent = bb.Agent(bb.CompTS(), actions=["email", "push", "sms"], seed=0)
+        >>> decision = agent.decide({"age": 34})
+        >>> agent.observe(decision, taken=decision.action, reward=1.0)
+        'learned'
     """
 
     def __init__(
@@ -113,6 +120,11 @@ class Agent:
             allowed: The actions that may be proposed, as a list or a boolean mask.
             propensities: Overrides the agent's setting for this call.
             id: Your own id for the decision, such as a request's.
+
+        Examples:
+            >>> agent = bb.Agent(bb.Uniform(), ["email", "push"])
+            >>> agent.decide({"age": 34}, allowed=["push"]).action
+            'push'
         """
         with (keeper := self._keeper).lock:
             state = keeper.state()
@@ -134,6 +146,11 @@ class Agent:
         The default models learn how much each slot is seen. A propensity is that of a slot's action
         given the slots before it. With the arguments of `decide_batch`, the result is a list with a
         slate for each row.
+
+        Examples:
+            >>> slate = bb.Agent(bb.Uniform(), ["email", "push"]).decide_top(2)
+            >>> sorted(decision.action for decision in slate)
+            ['email', 'push']
         """
         with (keeper := self._keeper).lock:
             state = keeper.state()
@@ -161,6 +178,12 @@ class Agent:
             propensities: Overrides the agent's setting for this call.
             ids: Your own id for each row's decision.
             errors: "skip" leaves out the rows that allow no action; see the result's `rows`.
+
+        Examples:
+            >>> agent = bb.Agent(bb.Uniform(), ["email", "push"])
+            >>> batch = agent.decide_batch({"age": [25, 61]}, allowed=[["push"], ["email"]])
+            >>> batch.actions.tolist()
+            ['push', 'email']
         """
         with (keeper := self._keeper).lock:
             state = keeper.state()
@@ -197,6 +220,14 @@ class Agent:
 
         Raises:
             ValueError: The report contradicts an earlier one, or the id is unknown.
+
+        Examples:
+            >>> agent = bb.Agent(bb.Uniform(), ["email", "push"])
+            >>> decision = agent.decide(id="request-1")
+            >>> agent.observe(decision, taken=bb.BLOCKED, reason="frequency cap")
+            'learned'
+            >>> agent.observe("request-1", reward=0.0), agent.observe("request-1", reward=0.0)
+            ('learned', 'repeat')
         """
         with (keeper := self._keeper).lock:
             parts = taken, reward, taken_features, event_id, reason, time
@@ -217,6 +248,12 @@ class Agent:
 
         Each argument is a list with an element for each decision. One marker as `taken`, one
         `reason` or one `time` stands for all.
+
+        Examples:
+            >>> agent = bb.Agent(bb.Uniform(), ["email", "push"])
+            >>> batch = agent.decide_batch(2)
+            >>> agent.observe_batch(batch, taken=batch.actions, reward=[1.0, 0.0])
+            ['learned', 'learned']
         """
         given = {k: v for k, v in dict(locals()).items() if k not in ("self", "decisions")}
         if isinstance(decisions, str | bytes | dict | Decision):
@@ -261,6 +298,12 @@ class Agent:
             reason: The column of reasons for overrides. The rows are then kept in `log`.
             errors: "skip" leaves out the rows that proposed an action that the agent does not
                 have, and reads such an action as `bb.BLOCKED` where it was taken.
+
+        Examples:
+            >>> log = {"age": [25, 61], "proposed": ["sms", "sms"], "taken": ["email", "sms"]}
+            >>> agent = bb.Agent(bb.CompTS(), ["email", "push", "sms"])
+            >>> agent.fit(log | {"reward": [0, 1]}, context=["age"]).stats["overridden"]
+            1
         """
         columns = {k: v for k, v in dict(locals()).items() if k not in ("self", "log")}
         self._change(fitting.fit, log, columns)
@@ -273,11 +316,25 @@ class Agent:
         return self
 
     def add_action(self, action: Label) -> None:
-        """Add a named action, which starts at the prior; or bring back a retired one."""
+        """Add a named action, which starts at the prior; or bring back a retired one.
+
+        Examples:
+            >>> agent = bb.Agent(bb.Uniform(), ["email", "push"])
+            >>> agent.add_action("sms")
+            >>> agent.actions
+            ['email', 'push', 'sms']
+        """
         self._change(lambda state: state.set_actions(state.named().with_added(action)))
 
     def retire_action(self, action: Label) -> None:
-        """Stop proposing an action. What is known of it stays, and its feedback is still taken."""
+        """Stop proposing an action. What is known of it stays, and its feedback is still taken.
+
+        Examples:
+            >>> agent = bb.Agent(bb.Uniform(), ["email", "push"])
+            >>> agent.retire_action("push")
+            >>> agent.actions
+            ['email']
+        """
         self._change(lambda state: state.set_actions(state.named().with_retired(action)))
 
     def add_column(self, name: str, levels: Sequence[Any] | None = None) -> None:
@@ -305,6 +362,11 @@ class Agent:
 
         With the arguments of `decide_batch`, the result is indexed by (row, action). Past 1,000
         such pairs it comes from 256 draws.
+
+        Examples:
+            >>> agent = bb.Agent(bb.CompTS(), ["email", "push", "sms"])
+            >>> agent.predict({"age": 34})[["value", "p_best", "compliance"]].shape
+            (3, 3)
         """
         with inspecting(self) as state:
             encoder = state.encoder.with_fixed_centres()
@@ -337,7 +399,14 @@ class Agent:
             return reports.weights(state, model, interval)
 
     def log(self) -> "pd.DataFrame":
-        """The recent decisions and their feedback, as `fit` and `bb.evaluate` take them."""
+        """The recent decisions and their feedback, as `fit` and `bb.evaluate` take them.
+
+        Examples:
+            >>> agent = bb.Agent(bb.Uniform(), ["email", "push"])
+            >>> _ = agent.observe(agent.decide(allowed=["push"]), taken="email", reward=1.0)
+            >>> agent.log().loc[0, ["proposed", "taken", "status"]].tolist()
+            ['push', 'email', 'learned']
+        """
         return reports.log(self._copy())
 
     def candidate_log(self) -> "pd.DataFrame":
@@ -345,7 +414,11 @@ class Agent:
         return reports.candidate_log(self._copy())
 
     def save(self, path: PathOrFile) -> None:
-        """Write everything to one file, atomically; or to an open binary file. It holds no code."""
+        """Write everything to one file, atomically; or to an open binary file. It holds no code.
+
+        Examples:
+            >>> bb.Agent(bb.Uniform(), ["email", "push"]).save("agent.bb")
+        """
         with self._saving:  # so that an earlier state never replaces a later one
             container.write(path, *saving.pack(self._keeper))
 
@@ -381,6 +454,11 @@ class Agent:
 
         Raises:
             bb.FileError: The file is truncated, altered, oversized or from a newer version.
+
+        Examples:
+            >>> bb.Agent(bb.Uniform(), ["email", "push"]).save("agent.bb")
+            >>> bb.Agent.load("agent.bb").actions
+            ['email', 'push']
         """
         parts = {"reward": reward, "compliance": compliance, "inference": inference}
         parts["policy"] = policy

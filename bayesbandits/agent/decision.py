@@ -38,6 +38,11 @@ class Decision:
         id: Identifies the decision when its feedback comes.
         action: The action proposed: its name, or a candidate's label or row number.
         time: When it was made, in seconds on the agent's clock.
+
+    Examples:
+        >>> decision = bb.Agent(bb.Uniform(), ["email", "push"], propensities=True).decide(id=7)
+        >>> decision.id, decision.propensity
+        ('7', 0.5)
     """
 
     __slots__ = (
@@ -132,8 +137,7 @@ class Decision:
 class Decisions(Sequence[Decision]):
     """What `Agent.decide_batch` returns: a sequence of `Decision`, held by column.
 
-    Example:
-        >>> import bayesbandits as bb
+    Examples:
         >>> batch = bb.Agent(bb.Uniform(), ["a", "b"]).decide_batch(2, allowed=["b"], ids=[7, 8])
         >>> batch.ids.tolist(), batch.actions.tolist(), batch[0].action
         (['7', '8'], ['b', 'b'], 'b')

@@ -15,7 +15,16 @@ Label = str | int
 
 
 class Taken(StrEnum):
-    """What `taken` can be other than an action. As text, they survive JSON and CSV."""
+    """What `taken` can be other than an action. As text, they survive JSON and CSV.
+
+    Examples:
+        >>> agent = bb.Agent(bb.Uniform(), ["email", "push"])
+        >>> decision = agent.decide()
+        >>> agent.observe(decision, taken=bb.UNKNOWN, reward=0.0)
+        'waiting'
+        >>> agent.observe(decision, taken=bb.BLOCKED)
+        'learned'
+    """
 
     BLOCKED = "<blocked>"
     UNKNOWN = "<unknown>"

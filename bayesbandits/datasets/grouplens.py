@@ -28,6 +28,9 @@ class MovieLens(NamedTuple):
             lower end of a band (1 stands for under 18) and occupation a code; in 100K they are
             years and a word.
         movies: Indexed by id; columns title and genres (a tuple of str).
+
+    Examples:
+        >>> ratings = bb.datasets.movielens("ml-1m.zip").ratings  # doctest: +SKIP
     """
 
     ratings: "pd.DataFrame"
@@ -40,6 +43,9 @@ def movielens(path: PathLike) -> MovieLens:
 
     Args:
         path: `ratings.dat` or `u.data`, its folder, or the zip archive as downloaded.
+
+    Examples:
+        >>> ratings, users, movies = bb.datasets.movielens("ml-1m.zip")  # doctest: +SKIP
     """
     entry = SOURCE.find(path)
     text = SOURCE.read(entry)

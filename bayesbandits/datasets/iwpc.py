@@ -86,6 +86,9 @@ def warfarin(path: PathLike) -> tuple["pd.DataFrame", np.ndarray]:
             a fixed stand-in and a flag where unknown; one-hot gender, race, ethnicity and
             genotypes (all 0 where unknown); flags for conditions and drugs (1 only if recorded).
         y, (n,): the weekly dose: 0 below 21 mg, 1 from 21 to 49 mg inclusive, 2 above 49 mg.
+
+    Examples:
+        >>> X, y = bb.datasets.warfarin("data/warfarin")  # doctest: +SKIP
     """
     entry = SOURCE.find(path)
     sheets = _sheets(entry)

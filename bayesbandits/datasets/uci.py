@@ -32,6 +32,9 @@ def covertype(path: PathLike) -> tuple["pd.DataFrame", np.ndarray]:
     Returns:
         X, (n, 54): ten terrain measurements in their own units, 4 wilderness and 40 soil flags.
         y, (n,): the forest type, 0 to 6 (the publisher's label minus 1).
+
+    Examples:
+        >>> X, y = bb.datasets.covertype("covtype.data.gz")  # doctest: +SKIP
     """
     flags = _numbered("wilderness", 4) + _numbered("soil", 40)
     with _table(COVERTYPE, path, [*TERRAIN, *flags, "label"]) as table:
@@ -49,6 +52,9 @@ def cnae9(path: PathLike) -> tuple["pd.DataFrame", np.ndarray]:
     Returns:
         X, (n, 856): word counts in a company's description.
         y, (n,): its line of business, 0 to 8 (the publisher's label minus 1).
+
+    Examples:
+        >>> X, y = bb.datasets.cnae9("CNAE-9.data")  # doctest: +SKIP
     """
     words = _numbered("word", 856)
     with _table(CNAE9, path, ["label", *words]) as table:
@@ -66,6 +72,9 @@ def internet_ads(path: PathLike) -> tuple["pd.DataFrame", np.ndarray]:
         X, (n, 1558): an image's height, width and aspect ratio, `local`, and 1,554 flags for
             terms in its addresses and captions. An unknown value (`?`) becomes 0.
         y, (n,): 1 for an advertisement, otherwise 0.
+
+    Examples:
+        >>> X, y = bb.datasets.internet_ads("ad.data")  # doctest: +SKIP
     """
     geometry, terms = ["height", "width", "aspect_ratio"], _numbered("term", 1554)
     with _table(ADS, path, [*geometry, "local", *terms, "label"]) as table:

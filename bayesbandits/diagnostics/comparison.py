@@ -128,6 +128,13 @@ def compare_inference(
         reference: The NUTS run to measure against. None: `bb.HMC(draws=2500, warmup=1000)`.
         folds: The folds behind ELPD; each costs one more fit of every method. None skips it.
         action: For a model that is fitted jointly across actions, the action (n,) of each row.
+
+    Examples:
+        >>> model = bb.models.linear(prior_scale=1.0, noise_scale=1.0, intercept=False)
+        >>> methods = {"exact": bb.ClosedForm(), "narrow": bb.Tempered(bb.ClosedForm(), 0.5)}
+        >>> found = bb.compare_inference(model, [[1.0]] * 3, [1.0, 2.0, 3.0], methods, folds=None)
+        >>> found.summary()["faithful"].tolist()
+        [True, False]
     """
     import pandas
 

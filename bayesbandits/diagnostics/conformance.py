@@ -84,6 +84,10 @@ def check(method: Any) -> Conformance:
 
     Args:
         method: A `bb.Inference`, or a function `method(log_density, start, key) -> draws`.
+
+    Examples:
+        >>> bb.check(bb.ClosedForm()).ok
+        True
     """
     method = as_method(method, "method")
     rules: dict[tuple[str, str], Callable[[], None]] = {}

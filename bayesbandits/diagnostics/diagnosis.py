@@ -42,12 +42,6 @@ def diagnose(
     It checks whether the approximation is faithful and, apart from that, whether the model fits.
     The posterior is taken as it is held now, without a refit.
 
-    >>> import numpy as np, bayesbandits as bb
-    >>> X = np.random.default_rng(0).normal(size=(500, 2))
-    >>> report = bb.diagnose(bb.fit(bb.models.linear(), X, X[:, 0] ** 2))
-    >>> report.safe_to_decide, "x0²" in report.next_steps[0]
-    (False, True)
-
     Args:
         subject: A posterior from `bb.fit` or `agent.posterior`, or an agent.
         reference: When to compare with NUTS. None: to confirm an alarm, and to judge draws that
@@ -57,6 +51,13 @@ def diagnose(
         log: For an agent, past decisions as `Agent.fit` takes them, to test for confounding and
             to name rows by. None: the decisions that it made itself.
         **columns: The column arguments of `Agent.fit`, for `log`.
+
+    Examples:
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(500, 2))
+        >>> report = bb.diagnose(bb.fit(bb.models.linear(), X, X[:, 0] ** 2))
+        >>> report.safe_to_decide, "x0²" in report.next_steps[0]
+        (False, True)
     """
     seed = _checks.count("seed", seed, least=0)
     if not isinstance(reference, bool):

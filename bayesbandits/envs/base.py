@@ -16,6 +16,10 @@ class Round(NamedTuple):
         hidden: Any pytree that `respond` needs, such as this round's noise.
         compliant_value: The chance of complying times the reward (K,). None: `value`.
         allowed: Which actions (K,) may be proposed. None: all.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> two_named_actions = bb.envs.Round(x=jnp.array([34.0]), value=jnp.array([0.1, 0.3]))
     """
 
     x: Any
@@ -40,6 +44,9 @@ class Feedback(NamedTuple):
         reward: The reward delivered.
         observed: Whether the policy gets to see the reward.
         valid: False leaves the round out of both learning and results, as log replay needs.
+
+    Examples:
+        >>> blocked_and_unreported = bb.envs.Feedback(taken=-1, reward=0.0, observed=False)
     """
 
     taken: Any
@@ -55,6 +62,19 @@ class Env(Protocol):
     Only `reset` and `offer` are random, so every policy meets the same world. An environment may
     also have `columns`, the names of its features; `max_rounds`; and `takes_any_key = True`, to
     get faster Philox keys, which `jax.random.poisson` refuses.
+
+    Examples:
+        >>> import jax, jax.numpy as jnp
+        >>> class Coins:
+        ...     def reset(self, key):
+        ...         return jnp.array([0.3, 0.7])
+        ...
+        ...     def offer(self, rates, t, key):
+        ...         return bb.envs.Round(jnp.ones(1), rates, jax.random.uniform(key) < rates)
+        ...
+        ...     def respond(self, rates, drawn, action):
+        ...         return bb.envs.Feedback(action, drawn.hidden[action])
+        >>> result = bb.simulate(Coins(), bb.Uniform(), rounds=100, runs=2)
     """
 
     def reset(self, key: Array) -> Any:

@@ -102,7 +102,6 @@ def ruled(
         where: A JAX function of the action's features that says whether the rule applies.
 
     Examples:
-        >>> import bayesbandits as bb
         >>> shop = bb.envs.conversions([0.01, 0.02, 0.04])
         >>> sold_out = bb.envs.ruled(shop, action=2, replacement=0, start=5000, stop=9000)
     """
@@ -119,7 +118,6 @@ def switching(before: Env, after: Env, at: int) -> Switching:
     """One world until round `at`, and from then on another with the same features and actions.
 
     Examples:
-        >>> import bayesbandits as bb
         >>> worlds = bb.envs.conversions([0.2, 0.1]), bb.envs.conversions([0.05, 0.1])
         >>> fading = bb.envs.switching(*worlds, at=2000)
     """

@@ -55,6 +55,9 @@ def classification(X: Any, y: Any, missing: float = 0.0, *, shuffle: bool = True
         y: The classes (n,), of any sortable type. Action k is the k-th in sorted order.
         missing: The chance that a reward is hidden. `bb.envs.missing` has other ways to hide them.
         shuffle: Whether each run meets the rows in its own random order.
+
+    Examples:
+        >>> env = bb.envs.classification([[0.1], [0.9], [0.8]], ["cat", "dog", "dog"], missing=0.5)
     """
     import pandas as pd
 

@@ -26,5 +26,8 @@ def complied_only(env: Env) -> CompliedOnly:
     """`env` with rewards seen only when the proposed action is taken.
 
     Results still count every reward, and under one seed the worlds are those of `env`.
+
+    Examples:
+        >>> env = bb.envs.complied_only(bb.envs.synthetic())
     """
     return CompliedOnly(missing(env).env)

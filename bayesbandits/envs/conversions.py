@@ -52,7 +52,6 @@ def conversions(
         basket_sd: If given, a conversion pays a lognormal amount of mean 1 whose log has this sd.
 
     Examples:
-        >>> import bayesbandits as bb
         >>> result = bb.simulate(bb.envs.conversions([0.02, 0.04]), bb.Uniform(), 1000, runs=2)
         >>> round(float(result.summary()["regret"].iloc[0]))
         10

@@ -55,6 +55,9 @@ def delayed(env: Env, mean: float | Sequence[float], window: int) -> Delayed:
         mean: The mean of the exponential delay, in rounds, or one for each action taken. Delays
             are drawn below `window`, so no reward is lost.
         window: The rounds after which silence counts as 0.
+
+    Examples:
+        >>> env = bb.envs.delayed(bb.envs.conversions([0.03, 0.04]), mean=[100, 300], window=700)
     """
     means = _checks.numbers_array("mean", np.atleast_1d(mean), 1).tolist() or [0]
     checked = tuple(_checks.positive("mean", one) for one in means)

@@ -82,6 +82,9 @@ def missing(
             missing at random, and bias every policy's estimates.
 
     Chances that the functions return are clipped to [0, 1].
+
+    Examples:
+        >>> env = bb.envs.missing(bb.envs.synthetic(), rate=0.5)
     """
     for name, function in (("by_context", by_context), ("by_reward", by_reward)):
         if function is not None and not callable(function):

@@ -26,6 +26,19 @@ class Overriding(abc.ABC):
     An action complies with probability g. If it does not, other actions are tried at random
     until one complies, so action j replaces it with probability ∝ g_j; if none can, any does.
     The reward is the taken action's f plus Gaussian noise of sd `noise_scale`.
+
+    Examples:
+        >>> import jax, jax.numpy as jnp
+        >>> class Dosing(bb.envs.Overriding):
+        ...     noise_scale = 0.3
+        ...
+        ...     def reset(self, key):
+        ...         return jax.random.uniform(key)  # this run's best dose
+        ...
+        ...     def actions(self, best, t, key):
+        ...         dose = jnp.linspace(0, 1, 11)
+        ...         return dose[:, None], 1 - (dose - best) ** 2, 1 - dose / 2
+        >>> result = bb.simulate(Dosing(), bb.Uniform(), rounds=100, runs=2)
     """
 
     noise_scale: float = 0.5

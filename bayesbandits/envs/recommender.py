@@ -64,6 +64,9 @@ def movielens(
             most active or the least likely to lapse.
         actions: The candidates in a round.
         rank: The rank of the completion; there are rank² features.
+
+    Examples:
+        >>> env = bb.envs.movielens("ml-1m.zip", compliance="age")  # doctest: +SKIP
     """
     _checks.one_of("compliance", compliance, BASIC_COMPLIANCE + RULES)
     actions, rank = _checks.count("actions", actions, least=2), _checks.count("rank", rank)

@@ -88,6 +88,10 @@ def replay(
         shuffle: Whether each run meets the decisions in its own random order.
 
     The other arguments are those of `bb.evaluate`.
+
+    Examples:
+        >>> log = {"proposed": ["a", "b"] * 100, "taken": ["a", "b"] * 100, "reward": [1, 0] * 100}
+        >>> env = bb.envs.replay(log, propensity=0.5)
     """
     options = actions, categorical, allow_missing, assume_complied, default_reward, weight
     sample = Reading(columns, *options).sample(log)

@@ -73,6 +73,9 @@ def synthetic(
         fresh: Draw new candidates each round, not once a run.
         irrelevant: How many more features to add after the first d, on which nothing depends.
             Under one seed, the rest of the world stays the same.
+
+    Examples:
+        >>> env = bb.envs.synthetic(features=5, actions=20, compliance="deterministic")
     """
     _checks.one_of("compliance", compliance, BASIC_COMPLIANCE)
     return Synthetic(

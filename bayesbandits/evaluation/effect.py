@@ -41,6 +41,12 @@ class Effect:
         decisions: The number in which both were allowed.
         missing: The share of them without a reward.
         problems: The reasons not to trust the estimates.
+
+    Examples:
+        >>> log = {"proposed": ["new", "old"] * 200, "taken": ["new", "old", "old", "old"] * 100}
+        >>> found = bb.effect(log | {"reward": [3, 1, 1, 1] * 100}, "new", propensity=0.5)
+        >>> found.baseline, found.summary().index.tolist()
+        ('old', ['proposed', 'complier'])
     """
 
     action: Label
@@ -145,7 +151,7 @@ def effect(
 
     The other arguments are those of `bb.evaluate`.
 
-    Example:
+    Examples:
         >>> log = {"proposed": ["new", "old"] * 200, "taken": ["new", "old", "old", "old"] * 100}
         >>> log["reward"] = [3, 1, 1, 1] * 100
         >>> bb.effect(log, "new", propensity=0.5).summary()["value"].round(2).tolist()

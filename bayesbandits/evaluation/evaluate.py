@@ -70,7 +70,7 @@ def evaluate(
         columns: What the log's columns are called, as in `Agent.fit`: `context`, `proposed`,
             `taken`, `reward`, `reason`, `id`, `candidates`, `candidate` and `features`.
 
-    Example:
+    Examples:
         >>> log = {"proposed": ["a", "b"] * 100, "reward": [1, 0, 0, 0] * 50}
         >>> round(bb.evaluate("a", log, propensity=0.5).value, 2)
         0.5

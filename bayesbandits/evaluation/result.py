@@ -55,6 +55,12 @@ class Evaluation:
         slots: The most slots that a slate has. Each slot counts as a decision.
         by: The column that the log was split by, if any.
         segments: An evaluation for each of its values.
+
+    Examples:
+        >>> log = {"proposed": ["a", "b"] * 100, "reward": [1, 0, 0, 0] * 50}
+        >>> found = bb.evaluate("a", log, propensity=0.5)
+        >>> found.decisions, round(found.effective_sample_size)
+        (200, 100)
     """
 
     _scores: dict[str, Score]

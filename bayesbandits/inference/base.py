@@ -73,6 +73,15 @@ class Inference(Protocol):
 
     A method may also define `fit(target, data, key)`, which `bb.fit` then prefers to a refit
     from the start, and `check(target)`, which raises for a model that it cannot serve.
+
+    Examples:
+        >>> class Hasty:
+        ...     def init(self, target, key):
+        ...         return bb.Laplace().init(target, key)
+        ...
+        ...     def refit(self, target, data, belief, key):
+        ...         return bb.Laplace(max_steps=2).refit(target, data, belief, key)
+        >>> policy = bb.CompTS(inference={"compliance": Hasty()})
     """
 
     def init(self, target: Target, key: Array) -> Belief:

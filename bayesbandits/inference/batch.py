@@ -46,7 +46,6 @@ def fit(
         allow_missing: The columns of numbers that may have blanks, or True for all.
 
     Examples:
-        >>> import bayesbandits as bb
         >>> table = {"age": [25, 40, 55, 70], "plan": ["free", "pro", "pro", "free"]}
         >>> list(bb.fit(bb.models.logistic(), table, [0, 1, 1, 0]).summary().index)
         ['intercept', 'age', 'plan=free', 'plan=pro']

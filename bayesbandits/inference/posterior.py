@@ -37,6 +37,14 @@ class Posterior:
         encoder: How `bb.fit` read its table, and so reads any other.
         note: What the model itself chose.
         slack: How far, as a root mean square, a part of its mean that it takes as given may be off.
+
+    Examples:
+        >>> model = bb.models.linear(prior_scale=1.0, noise_scale=1.0, intercept=False)
+        >>> post = bb.fit(model, [[1.0], [1.0], [1.0]], [1.0, 2.0, 3.0])
+        >>> post.draws(500)["weights"].shape
+        (500, 1)
+        >>> post.quantile([[1.0]], [0.05, 0.95]).round(1).ravel()
+        array([0.7, 2.3])
     """
 
     target: Target
@@ -104,7 +112,6 @@ class Posterior:
         """The mean, sd and central `interval` (low, high) of each parameter, from 4,000 draws.
 
         Examples:
-            >>> import bayesbandits as bb
             >>> post = bb.fit(bb.models.linear(), {"dose": [1, 2, 3, 4]}, [2.1, 3.9, 6.2, 7.8])
             >>> round(post.summary().loc["dose", "mean"])
             2

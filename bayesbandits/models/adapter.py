@@ -36,16 +36,13 @@ def custom(
 
     Examples:
         >>> import numpyro, numpyro.distributions as dist
-        >>> import bayesbandits as bb
         >>> def model(dose, site, J, response=None):
         ...     level = numpyro.sample("level", dist.Normal().expand([J]))
         ...     numpyro.sample("obs", dist.Normal(level[site] + dose), obs=response)
         >>> wrapped = bb.models.custom(
         ...     model, inputs={"dose": "mg", "site": "clinic"}, levels={"J": "clinic"}
         ... )
-        >>> table = {"mg": [1.0, 2.0, 1.0], "clinic": ["north", "south", "south"]}
-        >>> list(bb.fit(wrapped, table, [1.2, 3.1, 1.9], bb.Laplace()).summary().index)
-        ['level[north]', 'level[south]']
+        >>> policy = bb.CompTS(reward=wrapped)
     """
     _check_function("model", model)
     if outcome is not None and not isinstance(outcome, str):

@@ -33,7 +33,7 @@ def auto(*, smooth: bool | None = None) -> Additive:
         smooth: Whether to have the smooth term. None: yes, except for candidates.
 
     Examples:
-        >>> import numpy as np, bayesbandits as bb
+        >>> import numpy as np
         >>> x = np.linspace(-3, 3, 200)
         >>> post = bb.fit(bb.models.auto(), {"x": x}, x**2)
         >>> post.quantile({"x": [0.0, 2.0]}, 0.5).round(1) + 0.0

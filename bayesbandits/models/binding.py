@@ -17,7 +17,19 @@ JOINT = ("action", "n_actions")
 
 
 class ModelError(ValueError):
-    """A model cannot be used as it is written. The message names the site and the fix."""
+    """A model cannot be used as it is written. The message names the site and the fix.
+
+    Examples:
+        >>> import numpyro, numpyro.distributions as dist
+        >>> def model(x, y=None):
+        ...     switch = numpyro.sample("switch", dist.Bernoulli(0.5))  # a discrete latent
+        ...     numpyro.sample("y", dist.Normal(switch * x[:, 0]), obs=y)
+        >>> try:
+        ...     bb.fit(model, [[1.0], [2.0]], [1.0, 2.0])
+        ... except bb.ModelError as error:
+        ...     print("'switch'" in str(error))
+        True
+    """
 
 
 @dataclass(frozen=True)

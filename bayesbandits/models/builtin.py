@@ -145,6 +145,9 @@ def linear(
         intercept: Whether there is an intercept.
         prior_mean: The prior mean of the coefficients, in the forms of `prior_scale`.
         features: The columns that this model sees, by name or position. None: all.
+
+    Examples:
+        >>> model = bb.models.linear(prior_scale={"age": 0.1}, noise_scale=4.0)
     """
     return GLM("linear", prior_scale, prior_mean, noise_scale, intercept, as_features(features))
 
@@ -156,7 +159,11 @@ def logistic(
     prior_mean: PerColumn = None,
     features: Sequence[str | int] | None = None,
 ) -> GLM:
-    """Logistic regression: y ~ Bernoulli(sigmoid(intercept + x·weights)). See `linear`."""
+    """Logistic regression: y ~ Bernoulli(sigmoid(intercept + x·weights)). See `linear`.
+
+    Examples:
+        >>> policy = bb.CompTS(compliance=bb.models.logistic(features=["age"]))
+    """
     return GLM("logistic", prior_scale, prior_mean, None, intercept, as_features(features))
 
 
@@ -167,5 +174,9 @@ def poisson(
     prior_mean: PerColumn = None,
     features: Sequence[str | int] | None = None,
 ) -> GLM:
-    """Poisson regression: y ~ Poisson(exp(intercept + x·weights)). See `linear`."""
+    """Poisson regression: y ~ Poisson(exp(intercept + x·weights)). See `linear`.
+
+    Examples:
+        >>> policy = bb.CompTS(reward=bb.models.poisson())
+    """
     return GLM("poisson", prior_scale, prior_mean, None, intercept, as_features(features))

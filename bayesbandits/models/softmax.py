@@ -111,6 +111,9 @@ def softmax(prior_scale: float = 3.0, intercept_scale: float = 0.5) -> Softmax:
     Args:
         prior_scale: The prior sd of each weight.
         intercept_scale: The prior sd of each action's intercept.
+
+    Examples:
+        >>> policy = bb.Projected(bb.LinTS(reward=bb.models.softmax()))
     """
     return Softmax(
         _checks.positive("prior_scale", prior_scale),

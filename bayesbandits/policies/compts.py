@@ -43,6 +43,9 @@ class CompTS(CompliancePolicy):
     From Kveton, Liu, Kruijssen and Nie, "Non-Compliant Bandits". It takes the arguments of
     `RewardPolicy` and `CompliancePolicy`. The default model draws only part of its doubt about how
     an action depends on the context; any other model is sampled whole.
+
+    Examples:
+        >>> agent = bb.Agent(bb.CompTS(half_life=5_000), ["email", "push", "sms"])
     """
 
     def bind(self, space: Space) -> Core:

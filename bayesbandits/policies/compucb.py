@@ -181,6 +181,9 @@ class CompUCB(CompliancePolicy):
         quantile: A fixed level, at which some runs never recover from a bad start. "adaptive"
             raises it for actions that have had less than their share of the data. None is that
             for the default model; for any other it rises as 1 − 1/√(t + 4) with the rounds t.
+
+    Examples:
+        >>> agent = bb.Agent(bb.CompUCB(), ["email", "push", "sms"], propensity_floor=0.01)
     """
 
     quantile: float | Literal["adaptive"] | None = None

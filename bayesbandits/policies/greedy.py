@@ -30,6 +30,9 @@ class Greedy(CompliancePolicy):
     """Propose the action with the most predicted g·f + (1 − g)·b, and never explore.
 
     It takes the arguments of `RewardPolicy` and `CompliancePolicy`.
+
+    Examples:
+        >>> agent = bb.Agent(bb.Greedy(), ["email", "push", "sms"])
     """
 
     def bind(self, space: Space) -> Core:

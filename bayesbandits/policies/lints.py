@@ -14,6 +14,9 @@ class LinTS(RewardPolicy):
 
     It ignores compliance, so it can go on proposing what is always overridden. It takes the
     arguments of `RewardPolicy`.
+
+    Examples:
+        >>> policy = bb.LinTS(reward=bb.models.logistic())
     """
 
     def bind(self, space: Space) -> Core:

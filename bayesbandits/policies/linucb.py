@@ -25,6 +25,9 @@ class LinUCB(RewardPolicy):
         alpha: The bound's width in posterior sds. With it, the default model is the textbook's
             unit ridge without an intercept, so the score is θᵀx + α √(xᵀA⁻¹x) with
             A = I + Σ xxᵀ. None uses `bb.models.linear()` and the rising quantile of `CompUCB`.
+
+    Examples:
+        >>> textbook = bb.LinUCB(alpha=0.5)
     """
 
     alpha: float | None = None

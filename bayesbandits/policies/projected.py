@@ -131,6 +131,9 @@ class Projected:
     Args:
         policy: A policy made of models, such as `bb.CompTS()` or `bb.LinUCB()`.
         components: The number r of components; no more than there are features are used.
+
+    Examples:
+        >>> policy = bb.Projected(bb.CompTS(), components=16)
     """
 
     policy: Policy

@@ -19,7 +19,12 @@ class _Indifferent(Core):
 
 @dataclass(frozen=True)
 class Uniform:
-    """Propose any allowed action with equal probability, and learn nothing."""
+    """Propose any allowed action with equal probability, and learn nothing.
+
+    Examples:
+        >>> bb.Agent(bb.Uniform(), ["email", "push"], propensities=True).decide().probabilities
+        {'email': 0.5, 'push': 0.5}
+    """
 
     def bind(self, space: Space) -> Core:
         """The policy's functions on `space`."""

@@ -47,6 +47,11 @@ def simulate(
         progress: Whether to show a progress bar. None: only on a terminal or in a notebook.
         executor: Any `concurrent.futures.Executor` to run chunks of runs on, such as a Dask
             client's `get_executor()`. None: threads on this machine.
+
+    Examples:
+        >>> result = bb.simulate(bb.envs.conversions([0.02, 0.04]), bb.Uniform(), 1000, runs=2)
+        >>> result.data["regret"].sizes["round"], result.summary().index.tolist()
+        (1000, ['Uniform'])
     """
     stage = Stage.of(env)
     named = by_name(policies)

@@ -34,7 +34,16 @@ PathOrFile = str | os.PathLike[str] | BinaryIO
 
 
 class FileError(ValueError):
-    """A file is not an intact agent that this version can load."""
+    """A file is not an intact agent that this version can load.
+
+    Examples:
+        >>> import io
+        >>> try:
+        ...     bb.Agent.load(io.BytesIO(b"not an agent"))
+        ... except bb.FileError:
+        ...     print("refused")
+        refused
+    """
 
 
 def write(path: PathOrFile, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

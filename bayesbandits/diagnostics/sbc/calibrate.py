@@ -59,6 +59,11 @@ def calibrate(
             rest from the policy's own models, so that only the inference is on trial.
         progress: Whether to show a progress bar. None: only on a terminal or in a notebook.
         executor: Any `concurrent.futures.Executor`. None: threads on this machine.
+
+    Examples:
+        >>> model = bb.models.linear(prior_scale=1.0, noise_scale=1.0, intercept=False)
+        >>> bb.calibrate(model, [[1.0], [2.0], [3.0]], simulations=200).ok
+        True
     """
     simulations = _checks.count("simulations", simulations, least=10)
     shared = _horizons(horizons), _checks.count("seed", seed, least=0)

@@ -64,7 +64,6 @@ def track(
         executor: Any `concurrent.futures.Executor`. None: threads on this machine.
 
     Examples:
-        >>> import bayesbandits as bb
         >>> result = bb.track(bb.envs.synthetic(2, 5), {"exact": bb.LinTS()}, rounds=100, runs=2)
         >>> print(round(result.summary()["reward_sd_ratio"]["exact"], 1))
         1.0

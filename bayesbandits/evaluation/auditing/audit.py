@@ -57,7 +57,7 @@ def audit(
 
     The other arguments are those of `bb.evaluate`.
 
-    Example:
+    Examples:
         >>> log = {"proposed": ["sms"] * 400, "taken": ["sms", "sms", "sms", bb.BLOCKED] * 100}
         >>> log |= {"reason": [None, None, None, "cap"] * 100, "reward": [2, 2, 2, 0] * 100}
         >>> bb.audit(log).summary().loc["cap", ["share", "cost"]].astype(float).round(2).tolist()

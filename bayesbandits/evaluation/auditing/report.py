@@ -32,6 +32,12 @@ class Audit:
         level: The confidence level of every interval.
         problems: The reasons not to trust any of the costs.
         changes: The rows of `agent.changes`, if an agent was audited.
+
+    Examples:
+        >>> log = {"proposed": ["sms"] * 400, "taken": ["sms", "sms", "sms", bb.BLOCKED] * 100}
+        >>> report = bb.audit(log | {"reward": [2, 2, 2, 0] * 100})
+        >>> report.decisions, round(float(report.total["share"]), 2)
+        (400, 0.25)
     """
 
     total: "pandas.Series"

@@ -100,6 +100,9 @@ class Auto:
 
     Args:
         hmc: The method to escalate to. Its chains are long, as it only meets hard posteriors.
+
+    Examples:
+        >>> policy = bb.CompTS(inference={"compliance": bb.Auto(bb.HMC(target_accept=0.99))})
     """
 
     hmc: HMC = field(default_factory=lambda: HMC(draws=2000))

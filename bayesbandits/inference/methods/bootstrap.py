@@ -37,7 +37,6 @@ class Bootstrap:
         particles: Their number in a policy, which reweights them between refits.
 
     Examples:
-        >>> import bayesbandits as bb
         >>> policy = bb.LinTS(inference=bb.Bootstrap(particles=1), refit_every=1)
     """
 

@@ -71,7 +71,14 @@ def has_closed_form(target: Target) -> bool:
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """The exact posterior of `bb.models.linear`, in batch and after every single update."""
+    """The exact posterior of `bb.models.linear`, in batch and after every single update.
+
+    Examples:
+        >>> model = bb.models.linear(prior_scale=1.0, noise_scale=1.0, intercept=False)
+        >>> post = bb.fit(model, [[1.0], [1.0], [1.0]], [1.0, 2.0, 3.0], bb.ClosedForm())
+        >>> post.quantile([[1.0]], 0.5).round(2)  # Σ y / (n + 1)
+        array([1.5])
+    """
 
     def check(self, target: Target) -> None:
         """Refuse any other model."""

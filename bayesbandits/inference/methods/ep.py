@@ -61,7 +61,7 @@ class EP:
     Args:
         max_sweeps: The most passes over the rows in one refit.
 
-    Example:
+    Examples:
         >>> post = bb.fit(bb.models.logistic(), [[-1.0], [1.0], [2.0]], [0, 1, 1], bb.EP())
         >>> bool(post.draws()["weights"].mean() > 0)
         True

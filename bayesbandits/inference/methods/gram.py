@@ -48,6 +48,9 @@ class Gram:
             maximum likelihood estimate exists. 1 gives the posterior mode; near 0, the MLE.
         floor: What is added to G, which is singular at first. The paper instead explores at
             random until G's least eigenvalue is 1.
+
+    Examples:
+        >>> policy = bb.CompTS(inference={"compliance": bb.Gram()})
     """
 
     ridge: float = 1.0

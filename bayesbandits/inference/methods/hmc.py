@@ -42,6 +42,9 @@ class HMC:
         particles: The number of persistent chains in a policy. They are reweighted by each new
             row, and resampled and moved at each refit.
         transitions: The fewest HMC transitions of each persistent chain at a refit.
+
+    Examples:
+        >>> policy = bb.CompTS(inference=bb.HMC(particles=256))
     """
 
     draws: int = 1000

@@ -35,7 +35,6 @@ class Langevin:
         draws: The number of chains in `bb.fit`.
 
     Examples:
-        >>> import bayesbandits as bb
         >>> lmc_ts = bb.LinTS(inference=bb.Langevin(step_size=0.1, particles=1), refit_every=1)
     """
 

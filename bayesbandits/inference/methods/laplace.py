@@ -24,6 +24,9 @@ class Laplace:
 
     Args:
         max_steps: The most evaluations of the Hessian in one climb.
+
+    Examples:
+        >>> policy = bb.CompTS(reward=bb.models.poisson(), inference=bb.Laplace())
     """
 
     max_steps: int = MOST_STEPS

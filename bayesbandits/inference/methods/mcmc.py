@@ -35,7 +35,6 @@ class MCMC:
 
     Examples:
         >>> from numpyro.infer import BarkerMH
-        >>> import bayesbandits as bb
         >>> policy = bb.CompTS(inference={"compliance": bb.MCMC(BarkerMH, thinning=20)})
     """
 

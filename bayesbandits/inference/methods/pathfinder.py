@@ -30,7 +30,6 @@ class Pathfinder:
         memory: The steps that L-BFGS remembers; the covariance has twice that rank at most.
 
     Examples:
-        >>> import bayesbandits as bb
         >>> policy = bb.CompTS(inference={"compliance": bb.Pathfinder()})
     """
 

@@ -47,10 +47,7 @@ class SMC:
         keep: The share of the effective sample size that a stage keeps; higher takes more stages.
 
     Examples:
-        >>> import bayesbandits as bb
-        >>> post = bb.fit(bb.models.logistic(), [[-1.0], [1.0]], [0, 1], bb.SMC(draws=500))
-        >>> bool(post.info["converged"])
-        True
+        >>> policy = bb.CompTS(inference={"compliance": bb.SMC(particles=256)})
     """
 
     draws: int = 2000

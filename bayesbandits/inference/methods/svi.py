@@ -55,10 +55,7 @@ class SVI:
 
     Examples:
         >>> from numpyro.infer.autoguide import AutoLowRankMultivariateNormal
-        >>> import bayesbandits as bb
-        >>> method = bb.SVI(AutoLowRankMultivariateNormal, steps=400)
-        >>> bb.fit(bb.models.logistic(), [[-1.0], [1.0]], [0, 1], method).info["elbo"].shape
-        (400,)
+        >>> policy = bb.CompTS(inference={"compliance": bb.SVI(AutoLowRankMultivariateNormal)})
     """
 
     guide: Any = "full_rank"

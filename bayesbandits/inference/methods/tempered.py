@@ -86,7 +86,6 @@ class Tempered:
         scale: Above 1 a policy explores more, and below 1 less.
 
     Examples:
-        >>> import bayesbandits as bb
         >>> timid = bb.CompTS(inference=bb.Tempered(bb.Laplace(), scale=0.5))
     """
 

@@ -60,6 +60,9 @@ class EnsembleNN:
             shortened to Polyak's, so training cannot diverge.
         prior_variance: Of each weight.
         perturbation_variance: Of the noise that is added to each network's rewards.
+
+    Examples:
+        >>> policy = bb.EnsembleNN(members=10, hidden=50)
     """
 
     members: int = 30

@@ -62,6 +62,9 @@ def regret_bound(
             within 1 of the true ψ: its slope at ‖ψ‖ + 1.
         weight_bound: S, a bound on the length of the reward weights.
         ridge: λ.
+
+    Examples:
+        >>> bound = bb.regret_bound(5, 10**6, exploration=100, least_slope=0.1, weight_bound=1.0)
     """
     d, n = _checks.count("features", features), _checks.count("rounds", rounds)
     exploration = _checks.count("exploration", exploration, least=0)

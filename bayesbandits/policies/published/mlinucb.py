@@ -107,6 +107,9 @@ class MLinUCB:
         average: "action" averages a cluster's observed rewards for each named action, and
             "cluster" over all actions. Candidates are clustered themselves, so there the two agree.
         batch: The rounds in one mini-batch of k-means.
+
+    Examples:
+        >>> policy = bb.MLinUCB(clusters=5, neighbours=2)
     """
 
     alpha: float = 0.25

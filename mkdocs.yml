@@ -20,9 +20,17 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - index.md
-  - Run a bandit: [agent.md, service.md, policies.md, default-model.md, models.md]
-  - Ask a log: [evaluation.md, audit.md, effects.md]
-  - Trust it: [diagnostics.md, calibration.md, tracking.md, choosing-inference.md]
-  - Experiment: [simulation.md, datasets.md, gallery.md, extending.md]
-  - The papers: [non-compliant.md, missing-rewards.md]
-  - Reference: [performance.md, api.md, file-format.md, architecture.md]
+  - tutorial.md
+  - How-to guides:
+      - Run a bandit: [agent.md, ids.md, service.md]
+      - Ask a log: [evaluation.md, audit.md, effects.md]
+      - Check the answers: [diagnostics.md, calibration.md, tracking.md]
+      - Experiment: [simulation.md, models.md, extending.md]
+  - Explanations:
+      - policies.md
+      - default-model.md
+      - choosing-inference.md
+      - non-compliant.md
+      - missing-rewards.md
+      - architecture.md
+  - Reference: [glossary.md, api.md, gallery.md, datasets.md, performance.md, file-format.md]

@@ -16,10 +16,15 @@ from unittest import mock
 import numpy as np
 
 import bayesbandits as bb
-from benchmarks.awkward import Altered, confounded, jackpot, misleading
+from benchmarks.awkward import Altered, Typo, classes, confounded, jackpot, misleading
 from benchmarks.resumable import markdown, parser_for, step
 
 NEVER = 10**9
+FEW = 0.04  # the share of runs for auto(), which takes a second for each
+ADDITIVE, RATES = "inference.additive", np.geomspace(0.05, 0.2, 5)
+OFFERS = bb.envs.conversions(RATES, 5, 0.5)
+SOLD_OUT = bb.envs.ruled(OFFERS, action=4, replacement=0, start=6000, stop=10_000)
+FALLING = bb.envs.switching(OFFERS, bb.envs.conversions(RATES / 1.5, 5, 0.5), at=8000)
 
 
 class World(NamedTuple):
@@ -58,6 +63,14 @@ WORLDS = {
     "confounded, UCB": World(confounded(named=False), bb.CompUCB()),
     "jackpot": World(jackpot(named=False)),
     "jackpot, UCB": World(jackpot(named=False), bb.CompUCB()),
+    "offers": World(OFFERS, share=FEW),
+    "offers, long": World(OFFERS, rounds=20_000, share=FEW),
+    "baskets": World(bb.envs.conversions(RATES, 5, 0.3, 1.5), share=FEW),
+    "sold out, then back": World(SOLD_OUT, rounds=20_000, share=FEW),
+    "falling base rate": World(FALLING, rounds=20_000, share=FEW),
+    "offers, typo": World(Typo(OFFERS), share=FEW),
+    "classes": World(classes(), rounds=3000, share=FEW),
+    "classes, UCB": World(classes(), bb.CompUCB(), rounds=3000, share=FEW),
 }
 
 RULES = {
@@ -87,6 +100,27 @@ RULES = {
     ),
     "waiting": Rule({"online.blockwise.SETTLED_ROWS": NEVER}, ["paper, long", "rule"]),
     "EP": Rule({"inference.choice.is_logistic": lambda _: False}, ["rule"]),
+    "auto: partial draws": Rule({"online.additive.LEAST_DRAWN": 1.0}, ["offers", "classes"]),
+    "auto: more for the neglected": Rule(
+        {"online.additive.DRAWN_GROWTH": 0.0, "policies.compucb.NEGLECT": 0.0},
+        ["classes", "classes, UCB"],
+    ),
+    "auto: steps": Rule(
+        {f"{ADDITIVE}.changes.SIGNIFICANT": np.inf, f"{ADDITIVE}.changes.HAZARD": 0.0},
+        ["sold out, then back", "offers, long"],
+    ),
+    "auto: drift": Rule(
+        {f"{ADDITIVE}.changes.DRIFT_EVIDENCE": np.inf}, ["falling base rate", "offers, long"]
+    ),
+    "auto: clipping": Rule(
+        {f"{ADDITIVE}.frame.limits": lambda y: (y.min(), y.max())}, ["offers, typo", "baskets"]
+    ),
+    "auto: pooled amounts": Rule({f"{ADDITIVE}.refit.AMOUNTS_DIFFER": np.inf}, ["baskets"]),
+    "auto: ceiling on log odds": Rule({f"{ADDITIVE}.refit.LOG_ODDS_CEILING": np.inf}, ["classes"]),
+    "auto: a size for each column": Rule({f"{ADDITIVE}.variances.COLUMN_DOUBT": 1e9}, ["classes"]),
+    "auto: stretched kernel": Rule(
+        {f"{ADDITIVE}.refit.Design._relevance": lambda self, _: np.ones(self.width)}, ["classes"]
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""Worlds of candidates that are awkward in one way each, for the ablation and the tests."""
+"""Worlds that are awkward in one way each, for the ablation and the tests."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import bayesbandits as bb
+from bayesbandits.envs.base import Wrapper
 
 SYNTHETIC = bb.envs.synthetic()
 
@@ -97,3 +98,24 @@ class Altered:
         return bb.envs.Feedback(
             taken, self.factor * reward + shift, (taken == action) | self.reported
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Typo(Wrapper):
+    """One reward of 10⁴, in round 300."""
+
+    def offer(self, world: Any, t: Any, key: Any) -> Any:
+        drawn = self.env.offer(world, t, key)
+        return drawn._replace(hidden=(drawn, t == 300))
+
+    def respond(self, world: Any, drawn: Any, action: Any) -> Any:
+        feedback = self.env.respond(world, drawn.hidden[0], action)
+        return feedback._replace(reward=feedback.reward + 1e4 * drawn.hidden[1])
+
+
+def classes() -> Any:
+    """Eight classes of unequal size, with curved borders in 3 of 12 columns."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 12))
+    terms = np.column_stack([x[:, :3], x[:, :3] ** 2 / 2, np.sin(2 * x[:, :3])])
+    return bb.envs.classification(x, np.argmax(terms @ rng.normal(size=(9, 8)), axis=1))

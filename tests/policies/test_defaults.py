@@ -197,3 +197,30 @@ def test_candidates_value_a_silent_override_at_its_stand_ins():
     regret = bb.simulate(env, bb.CompUCB(), 20_000, 100).data["regret"].values[0]
     worst = regret[np.argsort(regret[:, -1])[-10:]].mean(0)
     assert worst[-1] < min(1000, 1.5 * worst[9_999])
+
+
+def chances(agent, x):
+    """How often "b" is proposed at x in place of "a", and its chance of being the better."""
+    batch = agent.decide_batch({"x": [x] * 1000}, allowed=["a", "b"])
+    return np.mean(batch.actions == "b"), agent.predict({"x": x}, allowed=["a", "b"]).p_best["b"]
+
+
+def test_slopes_are_explored_only_as_far_as_an_action_has_been_neglected():
+    rng, found = np.random.default_rng(13), {}
+    for count in (2000, 20):
+        x, actions = rng.normal(size=2000 + count), np.repeat([0, 1], [2000, count])
+        agent = logged(x, actions, 0.5 * x * actions + rng.normal(size=len(x)))
+        grid = np.linspace(-3, 1, 400)
+        best = agent.predict({"x": grid}, allowed=["a", "b"]).p_best[:, "b"].to_numpy()
+        found[count] = chances(agent, grid[np.abs(best - 0.2).argmin()])
+    assert found[2000][0] < found[2000][1] - 0.03
+    assert found[20][0] == pytest.approx(found[20][1], abs=0.03)
+
+
+@pytest.mark.parametrize(("count", "expected"), [(10, "b"), (1000, "a")])
+def test_compucb_is_hopeful_of_an_action_only_while_it_has_had_few_rows(count, expected):
+    actions = np.repeat([0, 1], [1000, count])
+    reward = np.resize([1.0, -1.0], 1000 + count) - actions * 1.2 / count**0.5
+    log = {"x": 0 * reward, "proposed": np.array(ABC)[actions], "reward": reward}
+    agent = bb.Agent(bb.CompUCB(), ABC, seed=0, assume_complied=True).fit(log, context=["x"])
+    assert agent.decide({"x": 0.0}, allowed=["a", "b"]).action == expected

@@ -1,6 +1,6 @@
 """The prior variances of the default model's groups of weights, and how the data move them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ LEVEL, SLOPES, SMOOTH = range(3)
 SHARED, OWN = np.array([2.5, 0.5, 0.3]), np.array([0.5, 0.3, 0.2])
 DOUBT = 0.25  # how many well-measured weights those expectations are worth
 COLUMN_DOUBT = 5.0  # and how many the slopes' common variance is worth to each column's own
+TAIL_STEPS = 4
 
 
 class Groups(NamedTuple):
@@ -52,7 +53,8 @@ class Groups(NamedTuple):
         """One fixed-point step towards the most probable variances (MacKay, 1992), at `kept`.
 
         Each group's variance is (Σ mean² + DOUBT · expected) / (effective count + DOUBT), so it
-        never falls to 0 and exploring never stops. Each column's is drawn to its group's likewise.
+        never falls to 0 and exploring never stops. Each column's is drawn to its group's likewise,
+        as under a Student-t prior, so one strong column has little say in what the others may do.
         """
         shared, own = (variances[kept] for variances in self.expected())
         group = self.group[kept]
@@ -62,11 +64,15 @@ class Groups(NamedTuple):
         self, expected: np.ndarray, squares: np.ndarray, count: np.ndarray, group: np.ndarray
     ) -> np.ndarray:
         ratios = squares / expected
-        sums, counts, sizes = (np.bincount(group, part, 3) for part in (ratios, count, expected))
+        counts, sizes = (np.bincount(group, part, 3) for part in (count, expected))
         sizes[SMOOTH] /= max(self.landmarks, 1)  # its features' squares add up to 1
-        ratio = self._root(sums + DOUBT, counts + DOUBT, sizes)[group]
-        apart = self._root(ratios + COLUMN_DOUBT * ratio, count + COLUMN_DOUBT, expected)
-        return expected * np.where(group == SLOPES, apart, ratio)
+        say: Any = 1.0
+        for _ in range(TAIL_STEPS):
+            ratio = self._root(np.bincount(group, say * ratios, 3) + DOUBT, counts + DOUBT, sizes)[group]
+            apart = self._root(ratios + COLUMN_DOUBT * ratio, count + COLUMN_DOUBT, expected)
+            found = np.where(group == SLOPES, apart, ratio)
+            say = ratio / found
+        return expected * found
 
     def _root(self, squares: np.ndarray, count: np.ndarray, size: np.ndarray) -> np.ndarray:
         """The r for which r · (count + r · size / ceiling²) = squares."""

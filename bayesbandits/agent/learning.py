@@ -135,7 +135,7 @@ def teach_many(
     """Teach n decisions. `rest` holds the last fields of their events, from the reward on."""
     chunks = as_events(state, inputs, action, taken, rest)
     if refit or np.count_nonzero((rest[1] != 0) | (rest[2] != 0)) >= IN_BULK:
-        state.own_engine().learn_many(chunks)
+        state.own_engine().learn_many(chunks, afresh=refit)
     else:
         state.events += chunks
 

@@ -121,9 +121,10 @@ class Memory:
             history.drop(count, summary, now)
         return state
 
-    def refit(self, state: State, names: Collection[str]) -> State:
-        """Refit the named learners afresh, and those that need them."""
-        state = state.having(**{n: self.learners[n].afresh(state.learned[n]) for n in names})
+    def refit(self, state: State, names: Collection[str], afresh: bool = True) -> State:
+        """Refit the named learners, and those that need them. It is quicker if not `afresh`."""
+        if afresh:
+            state = state.having(**{n: self.learners[n].afresh(state.learned[n]) for n in names})
         return self._refit(state, dict.fromkeys(names, True))
 
     def posterior(self, state: State, name: str, run: int = 0, block: int = 0) -> Posterior:

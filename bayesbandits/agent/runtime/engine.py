@@ -186,10 +186,11 @@ class Engine:
         self.progress.committed = self.stage(events)
 
     @inline
-    def learn_many(self, chunks: Iterable[Event]) -> None:
+    def learn_many(self, chunks: Iterable[Event], afresh: bool = True) -> None:
         """Learn chunks of events, then refit. It is not safe to interrupt: do it on a `copy`."""
-        self.progress.learn_log(map(self._checked, chunks))
-        self.refit()
+        progress, known = self.progress, self.progress.applied
+        progress.learn_log(map(self._checked, chunks))
+        progress.refit(list(self.core.learners), afresh or progress.committed > 4 * known)
 
     @property
     def room(self) -> int:

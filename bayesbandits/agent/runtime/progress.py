@@ -136,16 +136,16 @@ class Progress:
             elif applied == self.committed:
                 return self._held[0]
             elif self.core.is_refittable and self.committed - applied >= max(BULK, applied // 8):
-                self.refit(list(self.core.learners))
+                self.refit(list(self.core.learners), afresh=self.committed > 4 * applied)
             else:
                 self._absorb(applied, min(self.committed, filed.next_look))
 
-    def refit(self, names: Collection[str]) -> None:
+    def refit(self, names: Collection[str], afresh: bool = True) -> None:
         """Move every event to the histories, and refit the named learners."""
         if not self.core.is_refittable or len(names) < len(self.core.learners):
             self.settled()
         state, filed = self._with(unpack_event(self.queue))
-        self._hold(filed.memory.refit(state, names), filed.events, filed)
+        self._hold(filed.memory.refit(state, names, afresh), filed.events, filed)
 
     def learn_log(self, chunks: Iterable[Event]) -> None:
         """Learn many events, in a `copy` that is thrown away if this fails. A refit must follow."""

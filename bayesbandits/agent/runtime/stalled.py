@@ -55,7 +55,7 @@ class Stalled:
         """As `Engine.commit`."""
         self._committed = mark
 
-    def learn_many(self, chunks: Iterable[Event]) -> None:
+    def learn_many(self, chunks: Iterable[Event], afresh: bool = True) -> None:
         """Queue chunks of events."""
         for events in chunks:
             self.commit(self.stage(events))

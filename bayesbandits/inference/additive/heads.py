@@ -104,25 +104,35 @@ def fit_chance(table: Table, groups: Groups, last: Pooled, guess: Guess) -> tupl
     """Expectation propagation on all rows at once, relearning the variances at each sweep."""
     (site, before), size, total = guess, table.phi.shape[1], table.weight.sum() + 1e-300
     table, kept, variances = _narrowed(table, groups, last)
+    accepted, damping, stride = None, DAMPING, np.zeros(len(before))
     for _ in range(MOST_SWEEPS):
         summary = table.summary(*(table.weight * part for part in site))
         pooled, relearned, drift = _solved(summary, groups, kept, variances)
-        mean, variance = table.means(pooled), table.variances(pooled)
+        mean = table.means(pooled)
         # As in Newton's method, a site that was made far from here can throw η further off.
         reach = np.max(np.abs(mean - before) / (STRIDE + np.abs(before) / 2) * (table.weight > 0))
+        if reach > 1 and accepted is not None:
+            site = sites.Site(*_towards(accepted[0], site, 1 / max(reach, 2)))
+            variances = _towards(accepted[1], variances, 1 / max(reach, 2))
+            continue
+        variance = table.variances(pooled)
         if reach > 1:
             before = before + (mean - before) / reach
             site = sites.matched(before, np.minimum(variance, 1.0), table.y, table.blur)
             continue
-        if (
-            max(np.sqrt(table.weight @ ((mean - before) ** 2 / variance) / total), drift)
-            < TOLERANCE
-        ):
+        last_stride, stride = stride, (mean - before) * np.sqrt(table.weight / total / variance)
+        if max(np.linalg.norm(stride), drift) < TOLERANCE:
             break
+        if stride @ last_stride < -(last_stride @ last_stride) / 2:  # it swings back and forth
+            damping *= 0.7
         new = sites.rematched(site, mean, variance, table.y, table.weight, table.blur)
-        site = sites.Site(*(a + DAMPING * (b - a) for a, b in zip(site, new, strict=True)))
+        accepted, site = (site, variances), sites.Site(*_towards(site, new, damping))
         before, variances = mean, relearned
     return pooled.widened(kept, size), Guess(site, before)
+
+
+def _towards(old: Any, new: Any, share: float) -> Any:
+    return tuple(a + share * (b - a) for a, b in zip(old, new, strict=True))
 
 
 def fit_amount(

@@ -68,7 +68,9 @@ class Groups(NamedTuple):
         sizes[SMOOTH] /= max(self.landmarks, 1)  # its features' squares add up to 1
         say: Any = 1.0
         for _ in range(TAIL_STEPS):
-            ratio = self._root(np.bincount(group, say * ratios, 3) + DOUBT, counts + DOUBT, sizes)[group]
+            ratio = self._root(np.bincount(group, say * ratios, 3) + DOUBT, counts + DOUBT, sizes)[
+                group
+            ]
             apart = self._root(ratios + COLUMN_DOUBT * ratio, count + COLUMN_DOUBT, expected)
             found = np.where(group == SLOPES, apart, ratio)
             say = ratio / found

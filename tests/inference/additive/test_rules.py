@@ -1,9 +1,10 @@
 """Each rule of the default model's refit gives a better fit than the same refit without it."""
 
 import numpy as np
+import pytest
 from scipy.special import expit
 
-from bayesbandits.inference.additive import refit, variances
+from bayesbandits.inference.additive import heads, refit, variances
 from bayesbandits.inference.additive.refit import Design, Sample
 
 
@@ -44,8 +45,8 @@ def test_baskets_are_expected_to_differ_less_than_conversions(monkeypatch):
         for rng in map(np.random.default_rng, range(6)):
             block, rates = rng.integers(8, size=3000), expit(rng.normal(-3.5, 0.5, 8))
             y = (rng.random(3000) < rates[block]) * rng.lognormal(0, 1.5, 3000)
-            heads = predictions(np.zeros((3000, 0)), y, block, np.zeros((1, 0)))[1].heads
-            yield heads.amount.weights().std()
+            fit = predictions(np.zeros((3000, 0)), y, block, np.zeros((1, 0)))[1]
+            yield fit.heads.amount.weights().std()
 
     whole = np.mean(list(errors()))
     monkeypatch.setattr(refit, "AMOUNTS_DIFFER", np.inf)
@@ -58,3 +59,19 @@ def test_outcomes_that_can_be_separated_leave_the_log_odds_finite(monkeypatch):
     whole = predictions(*data)[1].heads.chance.weights()[0, 1]
     monkeypatch.setattr(refit, "LOG_ODDS_CEILING", np.inf)
     assert 10 < whole < 0.5 * predictions(*data)[1].heads.chance.weights()[0, 1]
+
+
+@pytest.mark.parametrize("is_band", [False, True])
+def test_a_sharp_rule_settles_in_few_sweeps(monkeypatch, is_band):
+    rng, sweeps, solved = np.random.default_rng(0), [], heads._solved
+    x, shares = rng.normal(size=(10_000, 4)), rng.exponential(size=30) ** 2
+    block = np.sort(rng.choice(30, 10_000, p=shares / shares.sum()))
+    is_ruled = (
+        (abs(x[:, 0]) < 0.6) & (block % 3 == 1) if is_band else (x[:, 0] > 0.4) & (block % 5 == 1)
+    )
+    rows = Sample(x, 1.0 - is_ruled, block, np.ones(10_000), np.zeros(10_000))
+    design = Design(4, 64, 30)
+    fit = design.rough(design.start(), rows, None)
+    monkeypatch.setattr(heads, "_solved", lambda *given: sweeps.append(1) or solved(*given))
+    design.refit(design.refit(fit, rows, None), rows, None)
+    assert len(sweeps) < 40

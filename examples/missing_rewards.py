@@ -1,6 +1,7 @@
 """The experiments of "Contextual Bandit with Missing Rewards" (Bouneffouf et al.).
 
     python examples/missing_rewards.py --data DATA [--quick]
+    python examples/missing_rewards.py --redraw docs/figures    # from the summary there
 
 DATA holds the publishers' files, in folders called covertype, cnae9, internet_ads and warfarin.
 Each finished cell is saved, so a stopped run resumes. docs/missing-rewards.md has the findings.
@@ -32,6 +33,10 @@ TITLES = {
 RATES, CLUSTERS, ALPHAS = (0.1, 0.5, 0.75), (2, 5, 10, 15, 20), (0.0, 0.1, 0.25, 0.5, 1.0, 2.0)
 RUNS = {"covertype": 5, "cnae9": 10, "internet_ads": 5, "warfarin": 5}
 QUICK_ROUNDS, QUICK_RUNS = 300, 2
+LONG_PASS, LONG_RUNS = 50_000, 3  # a projected policy gets fewer runs of so many rounds
+SUMMARY = "missing-rewards.csv"
+# Okabe and Ito's colours, which the colour-blind can tell apart, and a grey.
+COLOURS = "#0072B2 #D55E00 #009E73 #E69F00 #56B4E9 #CC79A7 #000000 #F0E442 #999999".split()  # noqa: SIM905
 
 # The best of LinUCB and five MLinUCBs in the paper's Table 2, for each of RATES.
 PAPER_BEST = {
@@ -67,6 +72,11 @@ class Cell(NamedTuple):
     rounds: int
     runs: int
 
+    @property
+    def name(self) -> str:
+        """That of the policy."""
+        return self.column if self.table == "alpha" else self.row
+
 
 def accuracy_cells(sets: Sets, quick: bool, most_rows: int) -> Iterator[Cell]:
     """Table 2, our variants of it, and the sweep over α."""
@@ -81,15 +91,20 @@ def accuracy_cells(sets: Sets, quick: bool, most_rows: int) -> Iterator[Cell]:
     }
     for name, (X, y) in sets.items():
         digest = hashlib.sha256(X.to_numpy().tobytes() + y.tobytes()).hexdigest()
-        size = min(len(y), most_rows), QUICK_RUNS if quick else RUNS[name]
+        rounds, runs = min(len(y), most_rows), QUICK_RUNS if quick else RUNS[name]
         for rate in (0.5,) if quick else RATES:
-            world = bb.envs.classification(X, y, missing=rate), f"{digest} {rate}", *size
+            world = bb.envs.classification(X, y, missing=rate), f"{digest} {rate}", rounds, runs
             for row, policy in (main | (variants if rate == 0.5 and not quick else {})).items():
-                yield Cell(f"{rate:.0%} missing", row, TITLES[name], policy, *world)
+                cell = Cell(f"{rate:.0%} missing", row, TITLES[name], policy, *world)
+                is_long = isinstance(policy, bb.Projected) and rounds >= LONG_PASS
+                yield cell._replace(runs=LONG_RUNS) if is_long else cell
             if (name, rate) == ("cnae9", 0.5):
                 for alpha in (0.25, 1.0) if quick else ALPHAS:
                     yield Cell("alpha", str(alpha), "LinUCB", bb.LinUCB(alpha=alpha), *world)
                     yield Cell("alpha", str(alpha), "MLinUCB", bb.MLinUCB(alpha=alpha), *world)
+                if not quick:
+                    default = Cell("default", "CompUCB", TITLES[name], bb.CompUCB(), *world)
+                    yield default._replace(runs=LONG_RUNS)
 
 
 def loss_cells(quick: bool) -> Iterator[Cell]:
@@ -140,20 +155,29 @@ def markdown(results: pd.DataFrame, table: str, sets: Sets) -> str:
         rows.setdefault(cell.row, {})[cell.column] = text
     columns = list(part["column"].unique())
     lines = [[table, *columns], ["---"] * (len(columns) + 1)]
-    lines += [[row, *(cells[column] for column in columns)] for row, cells in rows.items()]
+    lines += [[row, *(cells.get(column, "") for column in columns)] for row, cells in rows.items()]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def plot_sweep(results: pd.DataFrame, path: Path) -> None:
-    """Figure 5: accuracy on CNAE-9 against α."""
-    figure, ax = plt.subplots(figsize=(5.5, 3.5), layout="constrained")
-    for name, part in results[results["table"] == "alpha"].groupby("column"):
-        alphas = part["row"].astype(float)
-        ax.errorbar(alphas, part["mean"], 2 * part["error"], marker="o", capsize=3, label=name)
-    ax.legend(title=f"mean ± 2 s.e., {part['runs'].iloc[0]} runs", frameon=False)
+def plot_sweep(folder: Path) -> None:
+    """Figure 5 from the summary: accuracy on CNAE-9 against α, beside two policies without one."""
+    results = pd.read_csv(folder / SUMMARY)
+    figure, ax = plt.subplots(figsize=(7.5, 3.5), layout="constrained")
+    sweeps = results.query("table == 'alpha'").groupby("column")
+    for (name, part), colour, style in zip(sweeps, COLOURS, ("o-", "s-"), strict=False):
+        points = part["row"].astype(float), part["mean"], 2 * part["error"]
+        ax.errorbar(*points, fmt=style, color=colour, label=f"{name} ({part['runs'].iloc[0]})")
+    levels = results.query(
+        "table == 'default' or "
+        "table == '50% missing' and column == 'CNAE-9' and row == 'Projected softmax'"
+    )
+    for cell, colour, style in zip(levels.itertuples(), COLOURS[2::4], ("--", ":"), strict=False):
+        label = f"{cell.row}{', default' * (cell.table == 'default')} ({cell.runs})"
+        ax.axhline(cell.mean, color=colour, linestyle=style, label=label)
+    figure.legend(title="Policy (runs); bars are ± 2 s.e.", frameon=False, loc="outside right")
     ax.set(xlabel="α", ylabel="Accuracy", title="CNAE-9, 50% of rewards missing")
     ax.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=120)
+    figure.savefig(folder / "missing-rewards-alpha.png", dpi=150)
 
 
 def plot_components(sets: Sets, seed: int, path: Path) -> None:
@@ -165,8 +189,8 @@ def plot_components(sets: Sets, seed: int, path: Path) -> None:
         variances, vectors = np.linalg.eigh(centered.T @ centered)
         shown = np.random.default_rng(seed).permutation(len(y))[:3000]
         points = centered[shown] @ vectors[:, [-1, -2]]
-        for ax, colours in ((top, clusters_of(centered[shown])), (bottom, y[shown])):
-            ax.scatter(*points.T, c=colours, cmap="tab10", vmin=0, vmax=9, s=5, linewidths=0)
+        for ax, groups in ((top, clusters_of(centered[shown])), (bottom, y[shown])):
+            ax.scatter(*points.T, c=np.take(COLOURS, groups, mode="wrap"), s=5, linewidths=0)
             ax.set(xticks=[], yticks=[])
         top.set_title(f"{TITLES[name]}\n{variances[-2:].sum() / variances.sum():.1%} of variance")
     axes[0, 0].set_ylabel("By cluster (N = 5)")
@@ -196,10 +220,15 @@ def main(argv: list[str] | None = None) -> None:
     add("--data", type=Path, default=os.environ.get("BAYESBANDITS_DATA", "data"))
     add("--quick", action="store_true", help="a few short runs, to see that all works")
     add("--only", nargs="+", choices=[*TITLES, "losses"], default=[*TITLES, "losses"])
+    add("--policies", nargs="+", default=[""], help="policies by the start of their name")
+    add("--redraw", type=Path, metavar="FOLDER", help=f"only draw Figure 5, from its {SUMMARY}")
     add("--rows", type=int, default=100_000, help="the most rows in a run (default: %(default)s)")
     add("--seed", type=int, default=0)
     add("--out", type=Path, default=Path("results/missing_rewards"))
     args = parser.parse_args(argv)
+    if args.redraw:
+        plot_sweep(args.redraw)
+        return
     try:
         sets = load(args.data, [name for name in TITLES if name in args.only])
     except (FileNotFoundError, ValueError) as error:
@@ -209,6 +238,9 @@ def main(argv: list[str] | None = None) -> None:
     (out / "cells").mkdir(parents=True, exist_ok=True)
     cells = list(accuracy_cells(sets, args.quick, QUICK_ROUNDS if args.quick else args.rows))
     cells += loss_cells(args.quick) if "losses" in args.only else []
+    cells = [cell for cell in cells if cell.name.startswith(tuple(args.policies))]
+    if not cells:
+        parser.error("--policies matches nothing. Try LinUCB, MLinUCB or Projected.")
     records, env_key = [], None
     for cell in (bar := tqdm(cells, unit=" cells")):
         bar.set_description(f"{cell.table}: {cell.row}, {cell.column}")
@@ -219,14 +251,14 @@ def main(argv: list[str] | None = None) -> None:
         records.append((*cell[:3], cell.rounds, cell.runs, values.mean(), values.sem()))
     columns = ["table", "row", "column", "rounds", "runs", "mean", "error"]
     results = pd.DataFrame(records, columns=columns)
-    results.to_csv(out / "results.csv", index=False)
+    results.round(4).to_csv(out / SUMMARY, index=False)
 
     tables = "\n\n".join(markdown(results, table, sets) for table in sorted(set(results["table"])))
     (out / "tables.md").write_text(tables + "\n", encoding="utf-8")
     if sets:
         plot_components(sets, args.seed, out / "missing-rewards-components.png")
-    if "cnae9" in sets:
-        plot_sweep(results, out / "missing-rewards-alpha.png")
+    if (results["table"] == "alpha").any():
+        plot_sweep(out)
     print(f"{tables}\n\nThe tables and figures are in {out}")
 
 

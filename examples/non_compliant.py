@@ -2,6 +2,7 @@
 
     python examples/non_compliant.py --data DATA_FOLDER    # holds ml-1m and ml-100k
     python examples/non_compliant.py --quick
+    python examples/non_compliant.py --redraw docs/figures  # from the curves kept there
 
 Each batch of runs is stored as it ends. A later call skips what is stored, and with a larger
 --runs extends it. Figures and tables show all stored runs. Delete the folder to start afresh.
@@ -30,22 +31,28 @@ from bayesbandits.policies.published import guarantee
 
 ROUNDS, POINTS, BATCH = 20_000, 100, 100
 FIRST_SEED = 10_000  # settings were chosen on seeds below it
-MEASURES = ("compliant_regret", "regret")
+MEASURES = {"compliant_regret": "Regret in g·f", "regret": "Regret in delivered reward"}
+CURVES, KEPT_POINTS = "non-compliant-curves.csv", 12
 KINDS = ("full", "stochastic", "deterministic")
 TS, UCB, OURS = "CompTS, published", "CompUCB, published", "CompUCB, adaptive"
 WIDER = "EnsembleNN, wider prior"
 BASELINES = ("LinUCB", "LinTS", "EnsembleNN", WIDER)
-PAPER = (*BASELINES, TS, UCB)
 DEFAULTS = ("CompTS, default", "CompUCB, default")
+MODELLED = (TS, UCB, OURS, *DEFAULTS)
+COMMON = (*BASELINES, *MODELLED)
+NO_RIDGE = "CompTS, no ridge"
 OUR_TS, RISING = "CompTS, same priors", "CompUCB, same priors"
 LEARNED, RICHER = "CompTS, learned override", "CompTS, richer compliance"
-COLOURS = dict(
-    zip(
-        (*PAPER, OURS, *DEFAULTS, OUR_TS, RISING, LEARNED, RICHER),
-        ["C0", "C1", "C2", "lime", "C3", "C4", "black", "C9", "C8", "C7", "navy", "C5", "C6"],
-        strict=True,
-    )
-)
+# The policies that are drawn; the others are only in the table. The colours are Okabe and Ito's,
+# which the colour-blind can tell apart.
+LINES = {
+    "LinTS": ("#000000", ":"),
+    "LinUCB": ("#009E73", "-."),
+    TS: ("#56B4E9", "--"),
+    UCB: ("#E69F00", (0, (7, 2))),
+    DEFAULTS[0]: ("#0072B2", "-"),
+    DEFAULTS[1]: ("#D55E00", "-"),
+}
 
 
 class Curve(NamedTuple):
@@ -78,6 +85,8 @@ def policies(d: int, rounds: int, seen: int | None = None, **published: Any) -> 
     published |= {"reward_features": rewarded, "compliance_features": complied}
     same = {"reward": reward, "compliance": compliance, "override_value": 0, "credit": "taken"}
     richer = bb.models.custom(bumps, range(seen or d))
+    # A default policy needs a compliance model only to have columns hidden from it.
+    blinkers = {"compliance": bb.models.logistic(features=complied)} if (seen or d) < d else {}
     return {
         "LinUCB": bb.LinUCB(reward=reward, alpha=guarantee.reward_width(d, rounds, 0.5, 1, d**0.5)),
         "LinTS": bb.LinTS(reward=reward),
@@ -90,8 +99,9 @@ def policies(d: int, rounds: int, seen: int | None = None, **published: Any) -> 
         OUR_TS: bb.CompTS(**same),
         LEARNED: bb.CompTS(**same | {"override_value": None}),
         RICHER: bb.CompTS(**same | {"compliance": richer}, inference={"compliance": bb.Laplace()}),
-        DEFAULTS[0]: bb.CompTS(),
-        DEFAULTS[1]: bb.CompUCB(),
+        NO_RIDGE: bb.CompTS.published(compliance_ridge=1e-3, **published),
+        DEFAULTS[0]: bb.CompTS(**blinkers),
+        DEFAULTS[1]: bb.CompUCB(**blinkers),
     }
 
 
@@ -108,10 +118,7 @@ def figures(rounds: int, data: Path | None) -> dict[str, Figure]:
 
     def movielens(size: str, kind: str) -> list[Curve]:
         make_env = functools.cache(lambda: bb.envs.movielens(data / f"ml-{size}", kind))
-        named, labels = (
-            policies(25, rounds),
-            (*PAPER, OURS, DEFAULTS[1], *[RISING] * (kind == "stochastic")),
-        )
+        named, labels = policies(25, rounds), (*COMMON, *[RISING] * (kind == "stochastic"))
         return [
             Curve(label, f"MovieLens {size} {kind}", make_env, named[label]) for label in labels
         ]
@@ -119,33 +126,30 @@ def figures(rounds: int, data: Path | None) -> dict[str, Figure]:
     def sized(d: int, k: int) -> list[Curve]:
         # Fewer candidates than features can never make the Gram matrix invertible.
         named = policies(d, rounds, exploration_limit=2 * d if k < d else None)
-        return synthetic((*PAPER, OURS), named, features=d, actions=k)
+        return synthetic(COMMON, named, features=d, actions=k)
 
-    common, modelled = (*PAPER, OURS), (TS, UCB, OURS)
     baselines, over, under = synthetic(BASELINES), policies(10, rounds, 15), policies(10, rounds, 8)
     found = {
         "1": {
             f"({letter}) {kind.capitalize()} compliance": synthetic(
-                (*common, *DEFAULTS, RISING, *[OUR_TS] * (kind == "stochastic")), compliance=kind
+                (*COMMON, RISING, *[OUR_TS, NO_RIDGE] * (kind == "stochastic")), compliance=kind
             )
             for letter, kind in zip("abc", KINDS, strict=True)
         },
         "2": {
-            "(a) 5 irrelevant features": baselines + synthetic(modelled, over, irrelevant=5),
-            "(b) The right features": synthetic(common),
-            "(c) 2 features left out": baselines + synthetic((*modelled, LEARNED, RICHER), under),
+            "(a) 5 irrelevant features": baselines + synthetic(MODELLED, over, irrelevant=5),
+            "(b) The right features": synthetic(COMMON),
+            "(c) 2 features left out": baselines + synthetic((*MODELLED, LEARNED, RICHER), under),
         },
         "3": {f"d = {d}, K = {k}": sized(d, k) for d in (5, 10, 25) for k in (20, 50, 100)},
         "fresh": {
-            "(a) The right features": synthetic(common, fresh=True),
+            "(a) The right features": synthetic(COMMON, fresh=True),
             "(b) 2 features left out": synthetic(BASELINES, fresh=True)
-            + synthetic((*modelled, LEARNED, RICHER), under, fresh=True),
+            + synthetic((*MODELLED, LEARNED, RICHER), under, fresh=True),
         },
         "unseen": {
-            "(a) Every reward seen": synthetic(("LinTS", *modelled, DEFAULTS[1])),
-            "(b) Seen only after compliance": synthetic(
-                ("LinTS", *modelled, DEFAULTS[1]), hide=True
-            ),
+            "(a) Every reward seen": synthetic(("LinTS", *MODELLED)),
+            "(b) Seen only after compliance": synthetic(("LinTS", *MODELLED), hide=True),
         },
     }
     if data is not None:
@@ -168,6 +172,12 @@ class Store:
     folder: Path
     rounds: int
 
+    @property
+    def points(self) -> np.ndarray:
+        """The rounds at which regret is stored."""
+        every = -(-self.rounds // POINTS)
+        return np.append(np.arange(every, self.rounds, every), self.rounds)
+
     def path(self, curve: Curve, batch: int) -> Path:
         """Named after everything that the results depend on, bar the library's code."""
         policy = repr(curve.policy).replace(repr(bumps), "bumps")
@@ -187,7 +197,7 @@ class Store:
 
     def compute(self, curve: Curve, batch: int, runs: int) -> None:
         """Simulate one batch, and store it whole or not at all."""
-        size = {"rounds": self.rounds, "runs": runs, "every": -(-self.rounds // POINTS)}
+        size = {"rounds": self.rounds, "runs": runs, "every": int(self.points[0])}
         seed, path = FIRST_SEED + batch, self.path(curve, batch)
         data = bb.simulate(curve.make_env(), curve.policy, seed=seed, progress=False, **size).data
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -205,36 +215,60 @@ def standard_error(values: np.ndarray) -> np.ndarray:
     return values.std(axis=0, ddof=1) / len(values) ** 0.5
 
 
-def draw(panels: dict[str, dict[str, np.ndarray]], rounds: int, path: Path) -> None:
-    """Mean compliant regret ± 2 s.e. On these axes, linear regret has slope 1."""
+def mean_curves(results: dict[str, np.ndarray], t: np.ndarray) -> Iterator[dict[str, Any]]:
+    """The means and standard errors of the policies that are drawn, at a few of the rounds t."""
+    kept = np.unique(np.geomspace(1, len(t), KEPT_POINTS).round().astype(int) - 1)
+    for label, point in itertools.product((one for one in LINES if one in results), kept):
+        row = {"policy": label, "runs": results[label].shape[1], "round": t[point]}
+        for name, values in zip(MEASURES, results[label][..., point], strict=True):
+            row |= {name: values.mean(), f"{name}_se": standard_error(values)}
+        yield row
+
+
+def draw(curves: pd.DataFrame, path: Path) -> None:
+    """One figure's mean regret ± 2 s.e. On these axes, linear regret has slope 1."""
+    panels = list(curves.groupby("panel"))
     columns = min(3, len(panels))
-    rows = -(-len(panels) // columns)
-    figure = plt.figure(figsize=(4.2 * columns, 4.4 * rows), layout="constrained")
-    figure.get_layout_engine().set(wspace=0.06)
-    step = -(-rounds // POINTS)
-    t = np.append(np.arange(step, rounds, step), rounds)
-    for i, (title, results) in enumerate(panels.items(), 1):
-        ax = figure.add_subplot(rows, columns, i, title=title, xscale="log", yscale="log")
-        for label, (regret, _) in results.items():
-            mean, error = regret.mean(axis=0), 2 * standard_error(regret)
-            ax.plot(t, mean, color=COLOURS[label], label=f"{label} ({len(regret)})")
+    # A single row of panels gets a second one below it, with the other measure.
+    shown = list(itertools.product(list(MEASURES)[: 2 if len(panels) <= 3 else 1], panels))
+    rows, legend = -(-len(shown) // columns), {}
+    figure = plt.figure(figsize=(max(3.3 * columns, 6.6), 2.7 * rows + 0.7), layout="constrained")
+    for i, (measure, (title, panel)) in enumerate(shown):
+        ax = figure.add_subplot(rows, columns, i + 1, xscale="log", yscale="log", xlabel="Round")
+        for label, curve in panel.groupby("policy", sort=False):
+            t, mean, error = curve["round"], curve[measure], 2 * curve[f"{measure}_se"]
+            colour, dashes = LINES[str(label)]
+            (legend[label],) = ax.plot(t, mean, color=colour, linestyle=dashes)
             low = np.maximum(mean - error, mean / 3)
-            ax.fill_between(t, low, mean + error, color=COLOURS[label], alpha=0.1, linewidth=0)
-        ax.set(xlabel="Round", ylabel="Compliant regret", xlim=(t[0], rounds))
+            ax.fill_between(t, low, mean + error, color=colour, alpha=0.12, linewidth=0)
+        ax.set_title(title if i < len(panels) else "", fontsize=10)
+        ax.set_ylabel("" if i % columns else MEASURES[measure])
+        ax.margins(x=0)
         ax.spines[["top", "right"]].set_visible(False)
-        place = {"loc": "upper center", "bbox_to_anchor": (0.45, -0.2), "ncols": 2}
-        ax.legend(title="Policy (runs)", fontsize=7, title_fontsize=7, frameon=False, **place)
-    figure.savefig(path, dpi=90)
+    runs = curves.groupby("policy")["runs"].min()
+    labels = [f"{label} ({runs[label]} runs)" for label in legend]
+    place = {"loc": "outside lower center", "ncols": 3, "handlelength": 3}
+    figure.legend(legend.values(), labels, frameon=False, fontsize=9, **place)
+    figure.savefig(path, dpi=140)
     plt.close(figure)
 
 
-def summarise(results: dict[str, np.ndarray]) -> pd.DataFrame:
+def redraw(folder: Path) -> None:
+    """Draw every figure from the file of mean curves in `folder`."""
+    for name, curves in pd.read_csv(folder / CURVES, dtype={"figure": str}).groupby("figure"):
+        draw(curves, folder / f"non-compliant-{name}.png")
+
+
+def summarise(results: dict[str, np.ndarray], t: np.ndarray) -> pd.DataFrame:
     """Final compliant regret, its ratio to published CompTS's on shared runs, delivered regret."""
     rows = {}
     for label, (regret, delivered) in results.items():
         final, half = regret[:, -1], regret[:, regret.shape[1] // 2 - 1]
+        early = regret[:, min(t.searchsorted(1000), len(t) - 1)]
         rows[label] = {
             "runs": len(final),
+            "at_1000": early.mean(),
+            "at_1000_se": standard_error(early),
             "mean": final.mean(),
             "se": standard_error(final),
             "median": np.median(final),
@@ -305,7 +339,11 @@ def main(argv: list[str] | None = None) -> None:
     add("--policies", nargs="+", default=[""], help="policies by the start of their label")
     add("--theorem", action="store_true", help="check Theorem 1 instead")
     add("--quick", action="store_true", help="Figure 1b with 4 runs of 500 rounds")
+    add("--redraw", type=Path, metavar="FOLDER", help=f"only draw, from its {CURVES}")
     args = parser.parse_args(argv)
+    if args.redraw:
+        redraw(args.redraw)
+        return
     if args.runs < 0 or args.runs == 1:
         parser.error("a standard error needs at least 2 runs")
     rounds, runs = (500, min(args.runs, 4)) if args.quick else (ROUNDS, args.runs)
@@ -338,16 +376,20 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def report(found: dict[str, Figure], store: Store) -> None:
-    """Write a picture of each figure and one table of all, and print the table."""
-    tables = {}
+    """Write the mean curves, a picture of each figure and one table of all, and print the table."""
+    tables, curves = {}, []
     for name, figure in found.items():
-        panels = {title: runs for title, one in figure.items() if (runs := store.results(one))}
-        if panels:
-            draw(panels, store.rounds, store.folder / f"non-compliant-{name}.png")
-            tables |= {f"{name} {title}": summarise(runs) for title, runs in panels.items()}
+        for title, panel in figure.items():
+            if runs := store.results(panel):
+                tables[f"{name} {title}"] = summarise(runs, store.points)
+                place = {"figure": name, "panel": title}
+                curves += [place | row for row in mean_curves(runs, store.points)]
+    if curves:
+        pd.DataFrame(curves).round(1).to_csv(store.folder / CURVES, index=False)
+        redraw(store.folder)
     if tables:
         table = pd.concat(tables, names=["panel", "policy"]).round(2)
-        table.to_csv(store.folder / "summary.csv")
+        table.to_csv(store.folder / "non-compliant-summary.csv")
         print(table.to_string(), f"\nFigures and table are in {store.folder}")
 
 

@@ -26,13 +26,13 @@ def test_quick_mode_writes_its_results_and_resumes(tmp_path, monkeypatch):
     np.savetxt(tmp_path / "CNAE-9.data", rows, "%d", ",")
     argv = ["--quick", "--only", "cnae9", "--data", str(tmp_path), "--out", str(tmp_path)]
     EXAMPLE["main"](argv)
-    first = pd.read_csv(tmp_path / "quick" / "results.csv")
+    first = pd.read_csv(tmp_path / "quick" / "missing-rewards.csv")
     assert (first.query("table == '50% missing'")["mean"] > 0.9).tolist() == [True] * 3
     assert len(list((tmp_path / "quick").glob("*.png"))) == 2
 
     monkeypatch.setattr(bb, "simulate", lambda *args, **kwargs: pytest.fail("simulated again"))
     EXAMPLE["main"](argv)
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "quick" / "results.csv"), first)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "quick" / "missing-rewards.csv"), first)
 
 
 @pytest.mark.slow

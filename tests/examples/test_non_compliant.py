@@ -69,19 +69,25 @@ def test_the_share_that_movielens_rules_block(data_dir, rule, share):
 def test_the_script_resumes_and_extends(tmp_path, monkeypatch):
     def run(runs):
         EXAMPLE["main"](["--quick", "--out", str(tmp_path), "--policies", "LinTS", "--runs", runs])
-        return pd.read_csv(tmp_path / "quick" / "summary.csv").iloc[0]
+        return pd.read_csv(tmp_path / "quick" / "non-compliant-summary.csv").iloc[0]
 
     assert run("2")["runs"] == 2
     assert (extended := run("4"))["runs"] == 4
     monkeypatch.setattr(bb, "simulate", None)
     assert run("4").equals(extended)
-    assert (tmp_path / "quick" / "non-compliant-1.png").exists()
+    picture = tmp_path / "quick" / "non-compliant-1.png"
+    drawn = picture.read_bytes()
+    picture.unlink()
+    EXAMPLE["main"](["--redraw", str(picture.parent)])
+    assert picture.read_bytes() == drawn
 
 
 @pytest.mark.slow
 def test_quick_mode_shows_the_papers_main_claim(tmp_path):
     EXAMPLE["main"](["--quick", "--out", str(tmp_path)])
-    table = pd.read_csv(tmp_path / "quick" / "summary.csv").query("panel.str.startswith('1 (b)')")
+    table = pd.read_csv(tmp_path / "quick" / "non-compliant-summary.csv").query(
+        "panel.str.startswith('1 (b)')"
+    )
     regret = table.set_index("policy")["mean"]
     assert regret["CompTS, published"] < regret["LinTS"] / 2
 

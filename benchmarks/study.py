@@ -46,7 +46,7 @@ METHODS = {
     "Auto": bb.Auto(),
 }
 ONLY_LOGISTIC = ("Gram", "EP")
-SCALES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
+SCALES = (0.1, 0.5, 1.0, 2.0, 4.0)
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ PROBLEMS = {
         CLICKS, bb.envs.synthetic(4, 20), 250, **DEAR | {"HMC": 50, "Auto": 50}
     ),
     "Hierarchy": reward_problem(hierarchical, Siblings(6, 1), 50, **DEARER | {"Auto": 125}),
-    "Small network": reward_problem(small_network, Peak(), 50, **DEARER | {"Bootstrap": 0}),
+    "Small network": reward_problem(small_network, Peak(), 30, **DEARER | {"Bootstrap": 0}),
 }
 KNOWN_NOISE = bb.models.linear(prior_scale=1.0, noise_scale=0.5, intercept=False)
 # Each with a method that is right, or nearly so, until it is tempered.

@@ -1,4 +1,4 @@
-"""Run `bb.check` on every inference method.
+"""Run `bb.check` on every inference method that is meant to be right, and fail if one does.
 
 python -m benchmarks.conformance [NAME ...]
 """
@@ -19,6 +19,7 @@ METHODS = {
     "SVI-low-rank": bb.SVI(AutoLowRankMultivariateNormal),
     "SVI": bb.SVI(),
     "Laplace": bb.Laplace(),
+    "EP": bb.EP(),
     "HMC": bb.HMC(),
     "Auto": bb.Auto(),
 }
@@ -27,10 +28,14 @@ METHODS = {
 def main() -> None:
     parser = parser_for(__doc__, "conformance")
     parser.add_argument("names", nargs="*", default=list(METHODS))
-    options = parser.parse_args()
+    options, failed = parser.parse_args(), []
     for name in options.names:
         report, seconds = step(options.out / name, bb.check, METHODS[name])
         print(f"{name} ({seconds:.0f} CPU s): {report}", flush=True)
+        if not report.ok:
+            failed.append(name)
+    if failed:
+        parser.exit(1, f"Failed: {', '.join(failed)}\n")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def verdicts(summary: pd.DataFrame) -> str:
 @plt.rc_context(STYLE)
 def front(summary: pd.DataFrame) -> Figure:
     """Coverage against time: a panel for each problem, with the fastest method at the top."""
-    figure, axes = plt.subplots(2, 3, figsize=(11, 7), layout="constrained")
+    figure, axes = plt.subplots(3, 2, figsize=(9.5, 10), layout="constrained")
     problems = by_time(summary)
     for ax, (problem, rows) in zip(axes.flat, problems.items(), strict=False):
         ax.axvline(90, color="0.6", linewidth=0.8)

@@ -24,6 +24,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+from matplotlib.ticker import LogLocator
 from tqdm.auto import tqdm
 
 import bayesbandits as bb
@@ -244,6 +245,10 @@ def draw(curves: pd.DataFrame, path: Path) -> None:
         ax.set_title(title if i < len(panels) else "", fontsize=10)
         ax.set_ylabel("" if i % columns else MEASURES[measure])
         ax.margins(x=0)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1, 3)))
+            axis.set_major_formatter("{x:,g}")
+        ax.minorticks_off()
         ax.spines[["top", "right"]].set_visible(False)
     runs = curves.groupby("policy")["runs"].min()
     labels = [f"{label} ({runs[label]} runs)" for label in legend]

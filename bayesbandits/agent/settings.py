@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesbandits import _checks
 from bayesbandits.data.actions import Actions, as_labels
-from bayesbandits.data.columns import Rules
+from bayesbandits.data.column import Rules
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.messages import shown
 from bayesbandits.data.tables import as_names

@@ -6,139 +6,42 @@ columns, which the agent adopts only if the whole call succeeds.
 """
 
 import json
-import math
-import re
 import statistics
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bayesbandits import _checks
 from bayesbandits.data import ids
-from bayesbandits.data.cells import LARGEST, as_parsed, is_blank, plain, spelling
-from bayesbandits.data.messages import listed, shown, warn
+from bayesbandits.data.cells import LARGEST, is_blank, plain
+from bayesbandits.data.column import OTHER, Column, Level, Rules
+from bayesbandits.data.id_slots import IdSlots
+from bayesbandits.data.levels import Levels, as_level
+from bayesbandits.data.messages import listed
 from bayesbandits.data.tables import (
     Table,
-    as_names,
     as_table,
-    column_name,
     map_distinct,
     objects,
     read_numbers,
     row_as_table,
-    undated,
 )
 from bayesbandits.data.vectors import spread, stem
 
-Level = str | int | float | None
-
-OTHER = "<other>"
-FEW_LEVELS = 8  # past which a column is one of ids, for models that take those
-NAMED_IDS = 1000  # the most frequent of a table's ids, whose text is remembered
 SAMPLE = 255  # the values whose median is a column's centre
 # A column whose centre is this large enters products less its centre. The product of an item
 # column and a Unix time would otherwise be a copy of the item column, and personalise nothing.
 LARGE_OFFSET = 1000.0
-_NUMBER_LIKE = re.compile(r"[\s(+\-−$€£]*[.,]?\d[\d\s.,'_]*([eE][+-]?\d+)?[\s)%$€£]*")
-_DATE_LIKE = re.compile(r"\s*\d{1,4}([-/])\d{1,2}\1\d{1,4}([T\s].*)?")
 _FAST_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 
 
-@dataclass
-class Rules:
-    """What the user said about the columns, checked. `bb.Agent` documents the arguments.
-
-    Attributes:
-        categorical: Columns declared to be categories, each with the levels declared for it.
-        allow_missing: The numeric columns that may be missing, or True for all.
-        max_categories: The most levels that a column keeps apart.
-    """
-
-    categorical: Any = None
-    allow_missing: Any = False
-    max_categories: int = 200
-
-    def __post_init__(self) -> None:
-        self.categorical = _as_categories(self.categorical)
-        if not isinstance(self.allow_missing, bool):
-            self.allow_missing = as_names(self.allow_missing, "allow_missing")
-        self.max_categories = _checks.count("max_categories", self.max_categories)
-
-    def may_miss(self, column: "Column") -> bool:
-        """Whether a numeric column may hold missing values."""
-        allowed = self.allow_missing
-        return column.is_added or (allowed if isinstance(allowed, bool) else column.name in allowed)
-
-
 @dataclass(frozen=True)
-class Column:
-    """One input column.
+class Columns(Levels):
+    """The columns of a context or of candidates, in order; `columns` is None until data come."""
 
-    Attributes:
-        name: As in the user's data.
-        levels: The categories in code order (None stands for missing), or None for a number.
-        reserved: How many one-hot features the levels have, spare ones included.
-        centre: The median of the first numbers, which stands in for a missing one.
-        gaps: Whether it was ever read as NaN, so that a number needs an indicator.
-        sample: The numbers so far, while `centre` still follows them.
-        is_open: Whether only blanks have been seen, so that it may still turn out to be text.
-        is_added: Whether it came after the first data. Its features are then 0 where it is
-            missing, as they are in every row that was learned before.
-        slots: How many ids a cell may hold: 0 for none, 1 for a level past those listed, and more
-            for a bag. The listed levels are ids too where none is `reserved`.
-    """
-
-    name: str
-    levels: tuple[Level, ...] | None = None
-    reserved: int = 0
-    centre: float = 0.0
-    gaps: bool = False
-    sample: tuple[float, ...] | None = None
-    is_open: bool = False
-    is_added: bool = False
-    slots: int = 0
-
-    @property
-    def has_bags(self) -> bool:
-        """Whether its cells are bags of tokens."""
-        return self.slots > 1
-
-    @cached_property
-    def codes(self) -> dict[Level, int] | None:
-        """The code of each level."""
-        return None if self.levels is None else {v: k for k, v in enumerate(self.levels)}
-
-    @cached_property
-    def is_text(self) -> bool:
-        """Whether no level is a number."""
-        return all(isinstance(level, str | None) for level in self.levels or ())
-
-    def decode(self, raw: np.ndarray) -> np.ndarray:
-        """The user's values behind what was read."""
-        if self.levels is None:
-            return raw
-        codes = np.where(raw < len(self.levels), raw, -1).astype(int)
-        return np.array([*self.levels, None], object)[codes]
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The columns of a context or of candidates, in order; `columns` is None until data come.
-
-    Attributes:
-        takes_ids: Whether a column of many levels is one of ids, or else they share a level.
-        is_fixed: Whether features must stay as they are, as rows that rest on them are gone.
-        known_ids: The text behind some keys, which all later columns share and add to.
-    """
-
-    rules: Rules
     columns: tuple[Column, ...] | None = None
-    takes_ids: bool = False
-    is_fixed: bool = False
-    known_ids: dict[int, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def names(self) -> list[str]:
@@ -181,43 +84,10 @@ class Columns:
             if c.slots == 1
         }
 
-    def key(self, column: Column, code: int) -> int:
-        """The key of a listed level."""
-        return ids.key_of((column.levels or ())[code], self._is_free(column))
-
-    def sparse(self, raw: np.ndarray, unlisted: np.ndarray | None) -> np.ndarray:
-        """The keys and values (..., 2, S) of the ids in rows (..., p), by column and slot."""
-        singles, places, listed_keys, bags = self._slots
-        found = np.zeros((*raw.shape[:-1], 2, sum(c.slots for _, c in self.overflowing)))
-        if len(singles):
-            keys = raw[..., singles]
-            codes = np.where(keys < ids.FIRST_KEY, keys, -1).astype(int)
-            keys = np.where(
-                keys >= ids.FIRST_KEY, keys, listed_keys[np.arange(len(singles)), codes]
-            )
-            found[..., 0, places], found[..., 1, places] = keys, keys > 0
-        if unlisted is not None:
-            rows = found.reshape(math.prod(raw.shape[:-1]), 2, -1)
-            for j, first in bags[: sum(j < unlisted.shape[-1] for j, _ in bags)]:
-                for row, bag in zip(rows, unlisted[..., j].flat, strict=True):
-                    numbers = ids.contents(bag or ids.EMPTY)[1]
-                    row[:, first : first + numbers.shape[1]] = numbers
-        return found
-
     @cached_property
-    def _slots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[tuple[int, int]]]:
-        """The columns of single ids, their slots and their keys by code; and each bag's first."""
-        columns = self.columns or ()
-        firsts = np.cumsum([0, *(column.slots for column in columns)])
-        singles = np.array([j for j, column in enumerate(columns) if column.slots == 1], int)
-        most = max((len(columns[j].levels or ()) for j in singles), default=0)
-        keys = np.zeros((len(singles), most + 1))
-        for row, column in zip(keys, (columns[j] for j in singles), strict=True):
-            for code in range(0 if column.reserved else len(column.levels or ())):
-                row[code] = self.key(column, code)
-            row[-1] = 0 if column.is_added else ids.key_of(None)
-        bags = [(j, int(firsts[j])) for j, column in enumerate(columns) if column.has_bags]
-        return singles, firsts[singles], keys, bags
+    def id_slots(self) -> IdSlots:
+        """Where their ids go."""
+        return IdSlots.of(self.columns or (), self.key)
 
     def with_column(self, name: str, rules: Rules) -> "Columns":
         """These columns and one more, which earlier rows lack, under rules that may name it."""
@@ -304,7 +174,7 @@ class Columns:
                 found[rows, j] = (
                     list(map(ids.as_bag, cells))
                     if column.has_bags
-                    else map_distinct(cells, _as_level, str, object)
+                    else map_distinct(cells, as_level, str, object)
                 )
         return found
 
@@ -320,7 +190,7 @@ class Columns:
             if column.has_bags:
                 found[j] = ids.as_bag(row.get(column.name))
             elif codes[j] >= ids.FIRST_KEY or codes[j] == _other(column):
-                found[j] = _as_level(plain(row[column.name if column.name in row else j]))
+                found[j] = as_level(plain(row[column.name if column.name in row else j]))
         return found
 
     def decode(self, raw: np.ndarray, unlisted: np.ndarray | None = None) -> dict[str, np.ndarray]:
@@ -395,31 +265,13 @@ class Columns:
             )
         return matched
 
-    def _declared(self, table: Table, name: str) -> Column:
-        """A new column: a category if the user or pandas says so, and otherwise still open."""
-        dtype = getattr(table.sources[name], "dtype", None)
-        levels: Any = self.rules.categorical.get(name)
-        if not levels and str(dtype) == "category":
-            levels, most = dtype.categories, self._most_levels(name)  # type: ignore[union-attr]
-            where = f"{table.argument} column {name!r}"
-            first = map_distinct(objects(list(levels[:most])), _as_level, lambda _: where, object)
-            if self.takes_ids and len(levels) > most:
-                return Column(name, tuple(first), slots=1)
-            return Column(name, tuple(first), reserved=_room_for(len(first)))
-        if levels is not None and not (len(table[name]) and ids.is_bag(table[name][0])):
-            if self.takes_ids and len(levels) > self.rules.max_categories:
-                return Column(name, tuple(levels[:FEW_LEVELS]), slots=1)
-            return Column(name, tuple(levels), reserved=len(levels))
-        return Column(name, sample=(), is_open=True)
-
     def _typed(self, column: Column, table: Table) -> Column:
         """Decide from an open column's first value whether it holds numbers or text."""
         first = plain(next((value for value in table[column.name] if not is_blank(value)), None))
         if first is None:
             return column
-        if ids.is_bag(first):
-            self._require_tokens(column.name, table)
-            return replace(column, levels=(), sample=None, is_open=False, slots=_room_for(1))
+        if ids.is_bag(first) and self._holds_bags(column.name, table):
+            return replace(column, levels=(), sample=None, is_open=False, slots=2)
         if isinstance(first, str):
             levels = (None,) if column.gaps and not column.is_added else ()
             return replace(column, levels=levels, sample=None, is_open=False)
@@ -427,50 +279,12 @@ class Columns:
         needs_centre = self.rules.may_miss(column) or not is_small
         return replace(column, sample=column.sample if needs_centre else None, is_open=False)
 
-    def _require_tokens(self, name: str, table: Table) -> None:
-        """Lists of integers that are all of one length, with repeats, are more likely numbers."""
-        cells = [cell for cell in table[name][:100] if isinstance(cell, list | tuple | np.ndarray)]
-        repeats = [
-            cell
-            for cell in cells
-            if np.asarray(cell).dtype.kind in "iu" and len(set(cell)) < len(cell)
-        ]
-        if repeats and len(set(map(len, cells))) == 1 and name not in self.rules.categorical:
-            raise ValueError(
-                f"{table.argument} column {name!r} holds {shown(repeats[0])}. If those are "
-                f"numbers, make them floats. If they are ids, pass categorical=[{name!r}]."
-            )
-
-    def _is_free(self, column: Column) -> bool:
-        """A column that the user did not declare is free text: "Pro " and "pro" are one level."""
-        return column.name not in self.rules.categorical and column.is_text
-
-    def _most_levels(self, name: str) -> int:
-        """How many levels a column lists."""
-        is_few = self.takes_ids and not self.rules.categorical.get(name)
-        return min(FEW_LEVELS, self.rules.max_categories) if is_few else self.rules.max_categories
-
     def _number(self, column: Column, level: Level) -> int:
         """What a level of a column of ids is read as."""
         key = ids.key_of(level, self._is_free(column))
         if key not in self.known_ids:
             ids.remember(self.known_ids, [(key, level)])
         return self._keys[column.name].get(key, key)
-
-    def _noted(self, bag: str) -> int:
-        """How many distinct tokens a bag has."""
-        ids.remember(self.known_ids, (tokens := ids.contents(bag)[0]).items())
-        return len(tokens)
-
-    def _read_bags(self, column: Column, table: Table) -> tuple[np.ndarray, Column]:
-        raw, most = np.empty(table.n_rows), column.slots
-        for row, cell in enumerate(table[column.name]):
-            try:
-                size = self._noted(bag := ids.as_bag(cell))
-            except ValueError as error:
-                raise ValueError(f"{table.where(column.name, row)} {error}") from None
-            raw[row], most = size and ids.key_of(bag, False), max(most, size)
-        return raw, replace(column, slots=_room_for(most))
 
     def _read_numbers(self, column: Column, table: Table) -> tuple[np.ndarray, Column]:
         numbers = read_numbers(table, column.name)
@@ -490,61 +304,6 @@ class Columns:
         return numbers, replace(
             column, centre=centre, sample=sample if len(sample) < SAMPLE else None
         )
-
-    def _read_levels(self, column: Column, table: Table) -> tuple[np.ndarray, Column]:
-        name, codes, free = column.name, dict(column.codes or {}), self._is_free(column)
-        most, keyed = self._most_levels(name), dict[int, Level]()
-        spellings = {spelling(v): k for v, k in codes.items() if free and isinstance(v, str)}
-        twins = {as_parsed(level): level for level in codes}
-
-        def code(value: Any) -> float:
-            value = _as_level(value)
-            if value in codes:
-                return codes[value]
-            if value is None and column.is_added:
-                return math.nan
-            is_full = bool(column.slots or keyed)
-            if free and value is not None:
-                if not (is_full and isinstance(value, str)):
-                    _require_text(value, name, codes)
-                if spelling(value) in spellings:
-                    return spellings[spelling(value)]
-            elif isinstance(twin := twins.setdefault(as_parsed(value), value), str) != isinstance(
-                value, str
-            ):
-                raise ValueError(
-                    f"holds {value!r}, but {twin!r} before. Keep to one type: read a file's "
-                    "column of codes as text, for example with read_csv(dtype=str)."
-                )
-            if is_full or (self.takes_ids and len(codes) >= most and value is not None):
-                if value is None:
-                    return math.nan
-                keyed[key := ids.key_of(value, free)] = value
-                return key
-            if len(codes) >= most and value is not None:
-                value = OTHER
-            elif free and value is not None:
-                spellings[spelling(value)] = len(codes)
-            return codes.setdefault(value, len(codes))
-
-        raw = map_distinct(undated(table, name), code, lambda row: table.where(name, row))
-        if keyed:
-            keys, counts = np.unique(raw[raw >= ids.FIRST_KEY].astype(int), return_counts=True)
-            frequent = keys[counts.argsort()[-NAMED_IDS:]].tolist()
-            ids.remember(self.known_ids, ((key, keyed[key]) for key in frequent))
-        if keyed and not column.slots:
-            column = replace(column, slots=1)
-            if not (self.is_fixed or self.rules.categorical.get(name)):
-                return raw, replace(column, levels=tuple(codes), reserved=0)
-        if len(codes) == len(column.levels or ()):
-            return raw, column
-        if OTHER in codes and OTHER not in (column.levels or ()):
-            warn(
-                f"Column {name!r} has more than max_categories={self.rules.max_categories} "
-                f"levels. From now on, new ones share the level {OTHER!r}."
-            )
-        reserved = column.reserved if len(codes) <= column.reserved else _room_for(len(codes))
-        return raw, replace(column, levels=tuple(codes), reserved=reserved)
 
 
 def _other(column: Column) -> int:
@@ -574,58 +333,3 @@ def _clean_table(table: Table) -> np.ndarray | None:
         if not _is_moderate(rows):
             return None
     return raw
-
-
-def _as_categories(categorical: Any) -> dict[str, list[Level]]:
-    if not isinstance(categorical, Mapping):
-        names = as_names(() if categorical is None else categorical, "categorical")
-        return {name: [] for name in names}
-    declared = {}
-    for name, given in categorical.items():
-        is_list = isinstance(given, Iterable) and not isinstance(given, str)
-        levels = [plain(level) for level in given] if is_list else [given]
-        valid = all(isinstance(level, str | int | float | None) for level in levels)
-        if not (is_list and valid) or len(set(levels)) < len(levels):
-            raise ValueError(
-                f"categorical[{name!r}] must be a list of distinct strings or numbers, "
-                f"got {shown(given)}."
-            )
-        declared[column_name(name)] = levels
-    return declared
-
-
-def _as_level(value: Any) -> Any:
-    """3.0 and 3 are one level: a column of ids turns to floats when one of them is blank."""
-    if isinstance(value, float) and math.isfinite(value):
-        return int(value) if value.is_integer() else value
-    if value is None or isinstance(value, str | int):
-        return value
-    if hasattr(value, "closed_left"):  # an interval from pd.cut
-        return str(value)
-    raise ValueError(f"holds {shown(value)}, but a category must be text or a finite number.")
-
-
-def _require_text(value: Any, name: str, earlier: Collection[Level]) -> None:
-    if not isinstance(value, str):
-        raise ValueError(
-            f"holds the number {value!r} in a column of text. Keep to one type, or pass "
-            f"categorical=[{name!r}]."
-        )
-    if _DATE_LIKE.fullmatch(value):
-        raise ValueError(
-            f"holds the date {shown(value)}. Turn it into numbers or categories, such as the "
-            f"weekday, or pass categorical=[{name!r}]."
-        )
-    if _NUMBER_LIKE.fullmatch(value):
-        others = f", among text such as {listed(earlier)}" if earlier else ""
-        raise ValueError(
-            f"holds the text {shown(value)}, which looks like a number{others}. Convert the column "
-            "(for example with read_csv(decimal=',') or pd.to_numeric), or, if these are labels, "
-            f"pass categorical=[{name!r}]."
-        )
-
-
-def _room_for(levels: int) -> int:
-    """4, 8, 12, 16, 24, 32, 48, 64, ...: a model that names the column recompiles at each."""
-    step = max(4, 2 ** ((levels - 1).bit_length() - 2))
-    return int(step * math.ceil(levels / step))

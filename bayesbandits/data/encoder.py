@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesbandits.data.columns import LARGE_OFFSET, Column, Columns, Rules
+from bayesbandits.data.column import Column, Rules
+from bayesbandits.data.columns import LARGE_OFFSET, Columns
 from bayesbandits.data.crosses import Crosses
 from bayesbandits.data.ids import MISSING
 from bayesbandits.data.messages import listed
@@ -189,10 +190,13 @@ class Encoder:
         x = self.features(context, items)
         if not self._owners:
             return x
-        found = self.context.sparse(context, unlisted)
+        found = self.context.id_slots.filled(context, unlisted)
         if items is not None:
             is_shared = unlisted_items is not None and unlisted_items.ndim < items.ndim
-            sides = self.items.sparse(items[0] if is_shared else items, unlisted_items), found
+            sides = (
+                self.items.id_slots.filled(items[0] if is_shared else items, unlisted_items),
+                found,
+            )
             each = [np.broadcast_to(side, (*x.shape[:-1], *side.shape[-2:])) for side in sides]
             found = np.concatenate(each, axis=-1)
         return np.concatenate([x, found.reshape(*x.shape[:-1], 2 * len(self._owners))], axis=-1)

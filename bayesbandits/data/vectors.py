@@ -37,6 +37,10 @@ def _matrix(table: Table, name: str) -> np.ndarray | None:
     if (first := as_vector(next((cell for cell in cells if not is_blank(cell)), None))) is None:
         return None
     rows = [np.full(len(first), np.nan) if is_blank(cell) else as_vector(cell) for cell in cells]
+    if any(
+        vector is None and isinstance(cell, str) for vector, cell in zip(rows, cells, strict=True)
+    ):
+        return None  # such as the level "[0.5, 1.0]" beside "(1.0, 2.0]"
     for row, vector in enumerate(rows):
         if vector is None or len(vector) != len(first):
             raise ValueError(

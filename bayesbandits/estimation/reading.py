@@ -10,7 +10,7 @@ import numpy as np
 from bayesbandits import _checks
 from bayesbandits.data.actions import Actions, as_labels, marker_of
 from bayesbandits.data.cells import as_text, fold
-from bayesbandits.data.columns import Rules
+from bayesbandits.data.column import Rules
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.logs import Events, read_log
 from bayesbandits.data.messages import shown

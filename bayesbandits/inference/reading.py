@@ -7,7 +7,8 @@ import numpy as np
 
 from bayesbandits import _checks
 from bayesbandits.data.cells import is_blank
-from bayesbandits.data.columns import Columns, Rules
+from bayesbandits.data.column import Rules
+from bayesbandits.data.columns import Columns
 from bayesbandits.data.encoder import MAX_DERIVED_FEATURES, Encoder
 from bayesbandits.data.tables import Table, as_column, as_table, read_numbers
 

@@ -12,7 +12,8 @@ from bayesbandits.agent.slots import STEPS, SlotEncoder, places_of
 from bayesbandits.data import ids
 from bayesbandits.data.actions import NOT_GIVEN, Actions, as_labels
 from bayesbandits.data.cells import unpadded
-from bayesbandits.data.columns import Column, Columns
+from bayesbandits.data.column import Column
+from bayesbandits.data.columns import Columns
 from bayesbandits.data.encoder import Encoder
 from bayesbandits.data.menus import Menu
 from bayesbandits.data.tables import objects

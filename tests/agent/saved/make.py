@@ -102,6 +102,19 @@ def named():
     return agent, given
 
 
+def ids():
+    """Ids and tokens, some of whose rows are folded, and a pending decision."""
+    rng = np.random.default_rng(0)
+    agent = bb.Agent(bb.CompTS(history=64), ACTIONS, seed=0)
+    given = {"context": {"user": "u12", "recent": ["hat", "cap"]}}
+    user = rng.integers(20, size=300)
+    log = pd.DataFrame({"user": [f"u{i}" for i in user], "recent": [["hat"], ["cap", 7]] * 150})
+    log = log.assign(proposed=ACTIONS * 100, taken=["a", "b", "a", bb.BLOCKED, "b", 3] * 50)
+    agent.fit(log.assign(reward=rng.normal(user % 2)))
+    agent.observe(agent.decide(**given, id="pending", propensities=True), taken="a")
+    return agent, given
+
+
 def candidates():
     """Labelled candidates, a replacement from outside, and an open reward window."""
     agent = bb.Agent(bb.LinTS(), seed=0, reward_window=1e12)
@@ -181,7 +194,7 @@ def write(name, agent, given):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    cases = {make.__name__: make for make in (named, candidates, windows)}
+    cases = {make.__name__: make for make in (named, ids, candidates, windows)}
     cases |= {name: lambda case=case: played(*case) for name, case in policies().items()}
     for name in sys.argv[1:] or cases:
         write(name, *cases[name]())

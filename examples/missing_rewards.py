@@ -102,9 +102,6 @@ def accuracy_cells(sets: Sets, quick: bool, most_rows: int) -> Iterator[Cell]:
                 for alpha in (0.25, 1.0) if quick else ALPHAS:
                     yield Cell("alpha", str(alpha), "LinUCB", bb.LinUCB(alpha=alpha), *world)
                     yield Cell("alpha", str(alpha), "MLinUCB", bb.MLinUCB(alpha=alpha), *world)
-                if not quick:
-                    default = Cell("default", "CompUCB", TITLES[name], bb.CompUCB(), *world)
-                    yield default._replace(runs=LONG_RUNS)
 
 
 def loss_cells(quick: bool) -> Iterator[Cell]:
@@ -160,21 +157,19 @@ def markdown(results: pd.DataFrame, table: str, sets: Sets) -> str:
 
 
 def plot_sweep(folder: Path) -> None:
-    """Figure 5 from the summary: accuracy on CNAE-9 against α, beside two policies without one."""
+    """Figure 5 from the summary: accuracy on CNAE-9 against α, beside our configuration."""
     results = pd.read_csv(folder / SUMMARY)
     figure, ax = plt.subplots(figsize=(7.5, 3.5), layout="constrained")
     sweeps = results.query("table == 'alpha'").groupby("column")
     for (name, part), colour, style in zip(sweeps, COLOURS, ("o-", "s-"), strict=False):
         points = part["row"].astype(float), part["mean"], 2 * part["error"]
         ax.errorbar(*points, fmt=style, color=colour, label=f"{name} ({part['runs'].iloc[0]})")
-    levels = results.query(
-        "table == 'default' or "
-        "table == '50% missing' and column == 'CNAE-9' and row == 'Projected softmax'"
+    ours = "table == '50% missing' and column == 'CNAE-9' and row == 'Projected softmax'"
+    for cell in results.query(ours).itertuples():
+        ax.axhline(cell.mean, color=COLOURS[2], linestyle="--", label=f"{cell.row} ({cell.runs})")
+    figure.legend(
+        title="Policy (runs); bars are ± 2 s.e.", frameon=False, loc="outside right center"
     )
-    for cell, colour, style in zip(levels.itertuples(), COLOURS[2::4], ("--", ":"), strict=False):
-        label = f"{cell.row}{', default' * (cell.table == 'default')} ({cell.runs})"
-        ax.axhline(cell.mean, color=colour, linestyle=style, label=label)
-    figure.legend(title="Policy (runs); bars are ± 2 s.e.", frameon=False, loc="outside right")
     ax.set(xlabel="α", ylabel="Accuracy", title="CNAE-9, 50% of rewards missing")
     ax.spines[["top", "right"]].set_visible(False)
     figure.savefig(folder / "missing-rewards-alpha.png", dpi=150)

@@ -1,8 +1,11 @@
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
+
+from benchmarks import study_report
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NOTEBOOKS = sorted(EXAMPLES.glob("*.ipynb"))
@@ -41,3 +44,9 @@ def test_runs(path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": EXAMPLES}}).execute()
     assert_clean(notebook)
+
+
+def test_the_manual_has_the_table_of_the_studys_summary():
+    docs = EXAMPLES.parent / "docs"
+    table = study_report.verdicts(pd.read_csv(docs / "figures" / "study.csv"))
+    assert table in (docs / "choosing-inference.md").read_text("utf-8")

@@ -27,7 +27,8 @@ def with_ids(table: "pd.DataFrame", state: AgentState, model: str, interval: flo
     if engine is None or not engine.core.models[model].takes_ids:
         return table
     learned = pick(engine.progress.current()[1].learned[model], 0)
-    frame, blocks, rows = learned.target, engine.core.space.n_actions or 1, {}
+    frame, blocks = learned.target, engine.core.space.n_actions or 1
+    rows: dict[str, np.ndarray] = {}
     for prefix, unit, effects in zip(
         ("", "amount_" * int(frame.has_chance)),
         (1.0, frame.unit),

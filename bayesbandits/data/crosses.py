@@ -23,12 +23,14 @@ class Plan(NamedTuple):
             the slots and then the dense features follow.
         group: The column, or pair of columns, whose variance the effect has.
         parent: The entry that has this one's context source alone, or −1.
+        rivals: The group that has this one's item column alone; 0, which is empty, without one.
     """
 
     item: np.ndarray
     context: np.ndarray
     group: np.ndarray
     parent: np.ndarray
+    rivals: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,8 @@ class Crosses:
             for item in sources[i]
             for context in sources[j]
         ]
-        return Plan(*np.array(entries, dtype=int).reshape(-1, 4).T)
+        columns = np.array(entries, dtype=int).reshape(-1, 4).T
+        return Plan(*columns, columns[2] % (self.items + 1))  # type: ignore[call-arg]
 
     def entries(self, ids: np.ndarray, dense: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The levels and values (n, E) of rows with ids (n, 2 S) and standard features (n, d)."""

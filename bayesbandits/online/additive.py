@@ -225,7 +225,7 @@ class AdditiveLearner(OnHost, Predictor):
             shift, of_ids, blur = self._drawn(x, head, noise, allowed is not None)
             if not self.is_separate:
                 return phi @ (pooled.center + common) + shift, blur
-            (mean, variance, loading), rest = pooled.marginals(phi), 0.0
+            (mean, variance, loading), rest = pooled.marginals(phi), jnp.zeros(())
             if allowed is not None:
                 rows = self._noise(state, head, mean) / (variance + 1e-300)
                 share = LEAST_DRAWN + DRAWN_GROWTH * jnp.maximum(

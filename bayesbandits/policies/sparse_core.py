@@ -17,7 +17,7 @@ class SparseCore(ModelCore):
     """Its other learners see only the dense features."""
 
     def rows(self, event: Event) -> dict[str, Rows]:
-        dense = Event(*(x[..., : len(self.space.columns)] for x in event[:3]), *event[3:])
+        dense = Event._make([*(x[..., : len(self.space.columns)] for x in event[:3]), *event[3:]])
         return {
             n: one.lesson(event if one.takes_ids else dense) for n, one in self.learners.items()
         }

@@ -59,7 +59,7 @@ class SparseProgress(Progress):
 
     def _fill(self, call: Any, x: np.ndarray, number: int | None) -> None:
         event = call.no_event if number is None else self._events(number, number + 1)[0].data
-        offsets = self._offsets(x[None] if x.ndim == 1 else x, np.count_nonzero(call.allowed))
+        offsets = self._offsets(x[None] if x.ndim == 1 else x, int(call.allowed.sum()))
         call.event[:], call.x[..., : self._dense] = event, x[..., : self._dense]
         call.x[..., self._dense :] = offsets.reshape(*x.shape[:-1], -1)
         self._read = self.filed.sparse, x.tobytes(), offsets if x.ndim == 1 else None
@@ -102,5 +102,6 @@ class SparseProgress(Progress):
         for name in self._learners:
             learned = state.learned[name]
             frame = pick(learned.target, 0) if np.ndim(state.rounds) else learned.target
-            found[name] = Learned(to_numpy(frame), *[None] * 6, sparse=learned.sparse or Sparse())  # type: ignore[call-arg]
+            blank, sparse = Learned._make([None] * len(learned)), learned.sparse or Sparse()
+            found[name] = blank._replace(target=to_numpy(frame), sparse=sparse)
         return found

@@ -124,7 +124,8 @@ def _has_failed(checks: list[Check]) -> bool:
 
 def _parts(key: Any, posterior: Posterior, wild: np.ndarray) -> Iterator[_Part]:
     rows = posterior.rows
-    is_recent = rows.weight >= LEAST_WEIGHT * min(1, rows.weight.max(initial=0))
+    is_heavy = rows.weight >= LEAST_WEIGHT * min(1, rows.weight.max(initial=0))
+    is_recent = np.maximum.accumulate(is_heavy)  # a later row may be light for other reasons
     is_recent[wild] = False
     codes = rows.action if posterior.target.is_joint else np.zeros_like(rows.action)
     folded = 0.0 if posterior.folded is None else float(posterior.folded.weight)

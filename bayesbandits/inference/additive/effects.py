@@ -12,7 +12,7 @@ from bayesbandits.data.crosses import GROUP_SHIFT, Plan
 from bayesbandits.inference.additive.cells import BLOCK_MASK, Cells, distinct
 
 MOST_FOLDED = 2**22  # effects kept of the rows that have left the history
-RETURNS = 2.0  # what a level is expected to tell each action yet, for its mean share so far
+RETURNS = 2.0  # what an effect may yet be told, beside an equal share of its context's rows so far
 
 
 class Offsets(NamedTuple):
@@ -45,6 +45,7 @@ class Effects(NamedTuple):
         shared: The prior variance (G,) of α in each group, and `own` that of γ; 0 if not in use.
         folded: The cells of rows that have left the history, which then weighed `folded_weight`.
         settled: Those of most other rows, and `recent` those of the latest.
+        levels: How many levels (G,) each group had in the rows of the last refit.
         information: What all rows together have said about a constant.
     """
 
@@ -56,6 +57,7 @@ class Effects(NamedTuple):
     folded_weight: float = 0.0
     information: float = 0.0
     scatter: float = 0.0
+    levels: np.ndarray = np.zeros(0)
 
     @property
     def tables(self) -> list[Cells]:
@@ -64,8 +66,14 @@ class Effects(NamedTuple):
 
     def is_valid(self, groups: int, blocks: int) -> bool:
         """Whether what a file held is sound, for so many groups and blocks."""
-        is_sound = len(self.shared) == len(self.own) in (0, groups)
-        numbers = [self.shared, self.own, self.folded_weight, self.information, self.scatter]
+        is_sound: Any = len(self.shared) == len(self.own) == len(self.levels) in (0, groups)
+        numbers: list[Any] = [
+            self.shared,
+            self.own,
+            self.folded_weight,
+            self.information,
+            self.scatter,
+        ]
         for key, *rest in self.tables:
             is_sound &= len(key) == len(rest[0]) == len(rest[1]) and (np.diff(key) > 0).all()
             is_sound &= key[0] >= 0 and key[-1] >> GROUP_SHIFT < len(self.shared)
@@ -80,7 +88,8 @@ class Effects(NamedTuple):
 
     def of_levels(self, levels: np.ndarray, blocks: int) -> tuple[np.ndarray, ...]:
         """For N levels, each (N, K): E(α + γ), its variance through α and γ, and information."""
-        information, score = np.zeros((2, len(levels) * blocks))
+        sums: Any = np.zeros((2, len(levels) * blocks))
+        information, score = sums
         for table in self.tables:
             owner, cells = table.of_levels(levels)
             place = owner * blocks + (cells.key & BLOCK_MASK)
@@ -105,9 +114,8 @@ class Effects(NamedTuple):
             common, private = common * ~of_item, common * of_item
         each = np.full((len(levels), len(plan.parent) + 1), self.information)
         each[:, used] = seen.sum(axis=2)
-        bonus = private * np.log1p(
-            private * (each[:, plan.parent[used], None] * (RETURNS / offered))
-        )
+        future = each[:, plan.parent[used]] / np.maximum(self.levels[plan.rivals[used]], offered)
+        bonus = private * np.log1p(private * (RETURNS * future[..., None]))
         values = values[:, None, used]
         squares, result = values**2, np.full((len(levels), 5, blocks), self.scatter)
         result[:, :1], result[:, 1:2] = values @ mean, squares @ common
@@ -140,12 +148,13 @@ class Effects(NamedTuple):
 
     def only_folded(self) -> "Effects":
         """Without the rows that the history still holds."""
-        return Effects(self.shared, self.own, self.folded, folded_weight=self.folded_weight)
+        return self._replace(settled=Cells.none(), recent=Cells.none())
 
     def with_groups(self, count: int) -> "Effects":
         """With room for so many groups."""
-        shared, own = (np.pad(part, (0, count - len(part))) for part in (self.shared, self.own))
-        return self._replace(shared=shared, own=own)
+        parts = self.shared, self.own, self.levels
+        shared, own, levels = (np.pad(part, (0, count - len(part))) for part in parts)
+        return self._replace(shared=shared, own=own, levels=levels)
 
     def aged(self, weight: float, keeps_past: np.ndarray) -> "Effects":
         """With the folded rows of only some blocks (K,), once all of them weigh `weight`."""
@@ -160,6 +169,7 @@ class Effects(NamedTuple):
         """For effects times `unit`."""
         if unit == 1:
             return self
-        tables = (table.weighted(1.0, unit) for table in (self.folded, self.settled, self.recent))
-        variances = self.shared * unit**2, self.own * unit**2
-        return Effects(*variances, *tables, self.folded_weight)  # type: ignore[call-arg, arg-type]
+        tables: Any = {
+            n: getattr(self, n).weighted(1.0, unit) for n in ("folded", "settled", "recent")
+        }
+        return self._replace(shared=self.shared * unit**2, own=self.own * unit**2, **tables)

@@ -146,6 +146,7 @@ class Solver:
             own=self.prior[1],
             settled=self.cells,
             recent=Cells.none(),
+            levels=1.0 * np.bincount(self.group, minlength=self.prior.shape[1]),
             information=weight @ self.precision * (1 + effects.folded_weight / total),
             scatter=weight @ (self.offset**2 + self.blur) / total,
         )

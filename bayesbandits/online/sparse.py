@@ -22,6 +22,7 @@ from bayesbandits.online.additive import AdditiveLearner
 from bayesbandits.online.learner import Learned, RowLayout, of_run
 
 OFFSETS = (2, 2, len(Offsets._fields))
+DRAWN = 0.2  # of the variance worth exploring, as the best of many draws lies some 2 sds out
 
 
 @jax.tree_util.register_static
@@ -119,7 +120,9 @@ class SparseLearner(AdditiveLearner):
 
     def _drawn(self, x: Array, head: int, noise: Array, is_choice: bool) -> tuple[Any, Any, Any]:
         offsets = self._offsets(x, head)
-        drawn = jnp.minimum(offsets.private, offsets.bonus) if is_choice else offsets.private
+        drawn = (
+            jnp.minimum(offsets.private, DRAWN * offsets.bonus) if is_choice else offsets.private
+        )
         shift = offsets.mean + jnp.sqrt(offsets.common) * noise[head - 2]
         if self.is_separate:
             return shift, drawn, offsets.private - drawn

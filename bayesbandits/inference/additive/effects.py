@@ -12,7 +12,7 @@ from bayesbandits.data.crosses import GROUP_SHIFT, Plan
 from bayesbandits.inference.additive.cells import BLOCK_MASK, Cells, distinct
 
 MOST_FOLDED = 2**22  # effects kept of the rows that have left the history
-RETURNS = 0.3  # what an effect may yet be told, beside an equal share of its context's rows so far
+RETURNS = 2.0  # what an effect may yet be told, beside an equal share of its context's rows so far
 
 
 class Offsets(NamedTuple):

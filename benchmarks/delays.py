@@ -67,7 +67,7 @@ def shop(
 class Waiting(bb.CompTS):
     """The same models, which an agent takes for a user's own, and so lends nothing."""
 
-    takes_ids = False
+    is_auto = False
 
 
 def regret(seeds: range) -> None:

@@ -34,7 +34,7 @@ def decide(
 ) -> Decision:
     """Make one decision."""
     (encoder, context, unlisted, menu), ledger = request, state.ledger
-    size = row_bytes(len(context), menu, id is not None)
+    size = row_bytes(encoder.context, menu, id is not None)
     if id is not None:
         id = as_id(id)
         if ledger.find(id) is not None or remembered(state, id) != ids.UNSEEN:
@@ -170,7 +170,7 @@ def _issue(
         rows, contexts, unlisted, check = some((rows, contexts, unlisted, check), owner)
         first = (serials - slot).astype("u8")
         slate = ids.issued_key(np.full(n, ledger.stream, "u8"), first, check) >> 2, slot
-    size = n and row_bytes(contexts.shape[1], menus[0], own_ids is not None)
+    size = n and row_bytes(requests.encoder.context, menus[0], own_ids is not None)
     propensity = math.nan if shares is None else shares[np.arange(n), chosen]
     check = (check + chosen.astype("u8")) % 2**32
     numbers = now, chosen, propensity, size, ledger.stream, check, state.order, 1.0, *slate

@@ -200,7 +200,7 @@ def _keep(
         (events.context, events.unlisted, own_ids, events.proposed, events.weight, events.reason),
         at,
     )
-    size = np.array([row_bytes(context.shape[1], menu, True) for menu in menus])
+    size = np.array([row_bytes(events.encoder.context, menu, True) for menu in menus])
     made = Proposal(time, action, propensity, size, ledger.stream, 0, order[at], weight)
     if (slates := logged_slates(events)) is not None:
         made = made._replace(slate=state.order + slates.slate[at], slot=slates.slot[at])

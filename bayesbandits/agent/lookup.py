@@ -125,7 +125,7 @@ def _adopt(state: AgentState, id: str, fields: Mapping[str, Any], slate: tuple[i
             menu.allowed[actions.position(labels[k], f"Decision {id!r}")] = True
         action = actions.position(fields["action"], f"Decision {id!r}")
     state.adopt(with_slots(encoder.updated(columns, item_columns), state.policy, slate[1]))
-    size = row_bytes(context.size, menu, True)
+    size = row_bytes(columns, menu, True)
     propensity = math.nan if fields["propensity"] is None else fields["propensity"]
     made = Proposal(fields["time"], action, propensity, size, 0, 0, state.order, 1.0, *slate)
     avoid_ids(state, [id])

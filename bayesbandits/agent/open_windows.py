@@ -41,7 +41,7 @@ def are_used(state: AgentState) -> bool:
     """Whether silence ends as a 0, and the policy's models can learn how long that takes."""
     if state.settings.default_reward != 0 or state.engine is None or not state.hears_rewards:
         return False
-    return getattr(state.policy, "takes_ids", False)
+    return getattr(state.policy, "is_auto", False)
 
 
 def need_review(state: AgentState, now: float) -> bool:

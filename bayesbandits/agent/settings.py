@@ -46,7 +46,7 @@ class Settings(Rules):
 
     def encoder(self, policy: Any = None) -> Encoder:
         """An encoder that has seen no data."""
-        return Encoder.blank(self, self.interactions, getattr(policy, "takes_ids", False))
+        return Encoder.blank(self, self.interactions, getattr(policy, "is_auto", False))
 
     def with_category(self, name: str, levels: Any) -> "Settings":
         """These settings with one more column declared to be a category."""

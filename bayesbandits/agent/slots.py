@@ -82,7 +82,7 @@ def with_slots(encoder: Encoder, policy: Any, last: int) -> Encoder:
     """The encoder with features for the slots up to `last`, if the policy has default models."""
     places, width = places_of(encoder), len(encoder.terms)
     more = sum(step <= last for step in STEPS) - len(places)
-    if more <= 0 or not getattr(policy, "takes_ids", False):
+    if more <= 0 or not getattr(policy, "is_auto", False):
         return encoder
     places += tuple(range(width, width + more))
     return SlotEncoder.around(encoder, encoder.terms + ((),) * more, places)

@@ -68,6 +68,12 @@ class Columns(Levels):
         ]
 
     @cached_property
+    def row_bytes(self) -> int:
+        """Roughly what a row takes as it was read, with its `unlisted`."""
+        numbers, texts = 8 * len(self.names), sum(50 + 12 * c.slots for _, c in self.overflowing)
+        return numbers + (texts and 120 + numbers + texts)
+
+    @cached_property
     def may_move(self) -> bool:
         """Whether new data could change what a feature means: by a centre, or by turning to ids."""
         may_turn = self.takes_ids and not self.is_fixed

@@ -88,8 +88,8 @@ class RewardPolicy:
         return replace(self, **{name: PLAIN[name] for name in left})
 
     @property
-    def takes_ids(self) -> bool:
-        """Whether every model is `auto`, which takes any number of levels."""
+    def is_auto(self) -> bool:
+        """Whether every model is `auto` or left to it, and so learns ids, slots and delays."""
         return all(isinstance(self._model(name), Additive) for name in PLAIN if hasattr(self, name))
 
     def core(self, space: Space, rule: Rule) -> ModelCore:

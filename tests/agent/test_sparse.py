@@ -236,3 +236,10 @@ def test_candidates_keep_each_item_as_the_catalogue_changes(policy):
     inputs = {"context": {"user": "u0"}, "candidates": items.loc[[best, 0]]}
     found = bb.Agent.load(io.BytesIO(file.getvalue())).predict(**inputs)
     np.testing.assert_allclose(found.value, agent.predict(**inputs).value, atol=0.1)
+
+
+def test_pending_tokens_count_towards_the_bound_on_memory():
+    agent = bb.Agent(bb.CompTS(), ABC, seed=0, max_megabytes=1)
+    with pytest.warns(UserWarning, match="more than the agent may hold"):
+        agent.decide_batch({"x": [list(range(100))] * 2000})
+    assert 300 < agent.stats["pending"] < 1000

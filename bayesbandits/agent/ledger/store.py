@@ -16,6 +16,7 @@ from bayesbandits.agent.ledger.ids import KeyStates
 from bayesbandits.agent.ledger.rules import LEARNED, NOTHING, PENDING, Feedback
 from bayesbandits.agent.settings import Settings
 from bayesbandits.data.cells import unpadded
+from bayesbandits.data.columns import Columns
 from bayesbandits.data.menus import Menu
 from bayesbandits.data.tables import objects
 
@@ -67,9 +68,9 @@ NO_FEEDBACK = Feedback()
 _new = tuple.__new__  # makes a named tuple in a third of the time
 
 
-def row_bytes(width: int, menu: Menu, has_own_id: bool) -> int:
-    """The `size` of a decision whose context has `width` columns."""
-    return ROW_BYTES + 8 * width + menu.size() + ID_BYTES * has_own_id
+def row_bytes(context: Columns, menu: Menu, has_own_id: bool) -> int:
+    """The `size` of a decision whose context has these columns."""
+    return ROW_BYTES + context.row_bytes + menu.size() + ID_BYTES * has_own_id
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -175,7 +175,8 @@ def _by_weights(case: Case, weighted: Weighted) -> Verdict:
     if np.allclose(weighted.weights * len(weighted.z), 1, atol=1e-2):
         finding = "It is exact: importance weights are constant."
         return Verdict("ok", finding, "", numbers, contrast, weighted.z, is_exact=True)
-    finding = f"By importance weighting {contrast}; {khat}."
+    excuse = ", which does no harm among weights so even" * bool(weighted.khat > 0.7)
+    finding = f"By importance weighting {contrast}; {khat}{excuse}."
     truth = resampled(weighted.z, weighted.weights)
     if count < LEAST_WEIGHTED:
         if not contrast.faults:

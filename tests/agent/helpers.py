@@ -5,6 +5,7 @@ import json
 import os
 import sys
 
+import jax
 import numpy as np
 
 import bayesbandits as bb
@@ -66,6 +67,13 @@ def held(agent):
     return agent.stats, agent.log().to_csv(), rows(agent, "reward")
 
 
+@contextlib.contextmanager
+def jax_settings_kept():
+    """A tracer can raise just before a `with` exits, and leave its setting to later tests."""
+    with jax.enable_x64(jax.config.jax_enable_x64), jax.default_device(None):
+        yield
+
+
 def interrupted(call, after):
     """Press Ctrl-C at a line of the package's code, if the call gets so far. Returns the count."""
     count = 0
@@ -79,7 +87,7 @@ def interrupted(call, after):
             raise KeyboardInterrupt
         return trace
 
-    with contextlib.suppress(KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt), jax_settings_kept():
         sys.settrace(trace)
         try:
             call()

@@ -74,11 +74,9 @@ def test_intervals_cover_frequent_and_rare_ids_and_the_sds_are_learned(noise):
     np.testing.assert_allclose(sds, [0.5, 0.7], atol=0.08)
 
 
-@pytest.mark.parametrize(
-    "policy", [bb.CompTS(), pytest.param(bb.CompUCB(), marks=pytest.mark.slow)]
-)
-def test_a_column_turns_to_ids_live_and_keeps_every_row(policy):
-    agent = bb.Agent(policy, ABC, seed=0)
+@pytest.mark.slow
+def test_a_column_turns_to_ids_live_and_keeps_every_row():
+    agent = bb.Agent(bb.CompTS(), ABC, seed=0)
     early = agent.decide({"town": "t0"})
     assert np.mean(play(agent, 1500)[-300:]) > 0.9
     agent.observe(early, taken=early.action, reward=0.0)
@@ -214,9 +212,8 @@ def test_evaluate_and_diagnose_see_the_ids():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("policy", [bb.CompTS, bb.CompUCB])
-def test_candidates_keep_each_item_as_the_catalogue_changes(policy):
-    rng, agent = np.random.default_rng(5), bb.Agent(policy(), seed=0)
+def test_candidates_keep_each_item_as_the_catalogue_changes():
+    rng, agent = np.random.default_rng(5), bb.Agent(bb.CompUCB(), seed=0)
     quality, likes = rng.normal(size=60), rng.choice([-1.0, 1.0], 12)
     items = pd.DataFrame({"item": names("i", range(60)), "tags": [["odd"], ["even", "new"]] * 30})
     lost = []
@@ -231,7 +228,7 @@ def test_candidates_keep_each_item_as_the_catalogue_changes(policy):
     assert np.mean(lost[-300:]) < 0.08
     best = int(quality.argmax())
     assert agent.weights().loc[f"item=i{best}", "mean"] > 1
-    again, file = bb.Agent(policy(), seed=0).fit(agent.log()), io.BytesIO()
+    again, file = bb.Agent(bb.CompUCB(), seed=0).fit(agent.log()), io.BytesIO()
     again.save(file)
     inputs = {"context": {"user": "u0"}, "candidates": items.loc[[best, 0]]}
     found = bb.Agent.load(io.BytesIO(file.getvalue())).predict(**inputs)

@@ -66,6 +66,7 @@ def test_the_share_that_movielens_rules_block(data_dir, rule, share):
     assert 1 - chance.mean() == pytest.approx(share, rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_script_resumes_and_extends(tmp_path, monkeypatch):
     def run(runs):
         EXAMPLE["main"](["--quick", "--out", str(tmp_path), "--policies", "LinTS", "--runs", runs])

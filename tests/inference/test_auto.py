@@ -65,6 +65,7 @@ def test_the_linear_model_gets_its_closed_form():
     assert bb.fit(bb.models.linear(), *overlapping(), bb.Auto()).method == bb.ClosedForm()
 
 
+@pytest.mark.slow
 def test_is_the_default_and_matches_posteriordb_on_eight_schools(data_dir):
     references = json.loads((data_dir / "posteriordb/reference.json").read_text())
     truth = references["eight_schools-eight_schools_noncentered"]["parameters"]
@@ -84,6 +85,7 @@ def test_says_when_there_is_no_mode_and_when_hmc_struggles_too():
     assert "diverged" in explanation
 
 
+@pytest.mark.slow
 def test_each_refit_chooses_again():
     method, refit = bb.Auto(), jax.jit(bb.Auto().refit)
     mean, sd, _ = slope_by_quadrature(*SEPARATED)

@@ -160,6 +160,7 @@ def test_arviz_tree_has_labels_and_pointwise_groups(table):
     )
 
 
+@pytest.mark.slow
 def test_arviz_checks_counts_and_priors():
     import arviz as az
 

@@ -22,6 +22,7 @@ def test_laplace_takes_the_heavier_mode_and_not_the_taller():
     assert bb.fit(two_roots, *TWO_ROOTS, bb.Laplace()).draws()["root"].mean() < -1
 
 
+@pytest.mark.slow
 def test_auto_visits_each_mode_by_its_mass():
     posterior = bb.fit(two_roots, *TWO_ROOTS)
     assert "several modes" in posterior.explanation

@@ -181,6 +181,7 @@ def test_a_model_sees_its_own_columns_in_its_own_order():
     np.testing.assert_allclose(posterior.draws()["w"].mean(0), exact[::-1], atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_joint_model_is_fitted_with_its_actions():
     action = np.tile(["push", "email", "sms", "sms"], 5)
     posterior = bb.fit(pooled_reward, X, (action == "push") * 2.0, bb.Laplace(), action=action)

@@ -8,6 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from agent.helpers import jax_settings_kept
 from truth import moments, ridge
 
 import bayesbandits as bb
@@ -38,6 +39,7 @@ class Compilations(list):
             self.append(details)
 
 
+@jax_settings_kept()
 def test_an_interrupt_at_any_line_loses_nothing():
     """The factors of 30 features × 5 actions are large enough to be updated in place."""
     rng = np.random.default_rng(0)

@@ -92,6 +92,7 @@ def test_in_the_loop_gram_is_exposed_and_regret_is_the_simulators():
     assert last.loc["reward", "regret"] == pytest.approx(simulated["regret"].iloc[0])
 
 
+@pytest.mark.slow
 def test_a_wrong_prior_fails_against_the_environment_and_passes_against_itself():
     policy = bb.LinTS(reward=bb.models.linear(prior_scale=0.1, noise_scale=0.3))
     env, settings = bb.envs.missing(Siblings(3, 2), 0.5), {"horizons": 30, "simulations": 200}

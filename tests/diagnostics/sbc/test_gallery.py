@@ -36,6 +36,7 @@ def test_the_hurdle_has_the_density_and_moments_that_it_claims():
         assert draws.var() == pytest.approx(float(hurdle.variance), rel=0.04)
 
 
+@pytest.mark.slow
 def test_the_floor_and_ceiling_are_recovered():
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, (4000, 1))

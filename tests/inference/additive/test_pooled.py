@@ -67,18 +67,18 @@ def test_variances_follow_the_truth_and_never_collapse():
     rng = np.random.default_rng(1)
     x, block = rng.normal(size=(20_000, 2)), rng.integers(40, size=20_000)
     levels, noise = rng.normal(0, 0.3, 40), rng.normal(size=20_000)
-    frame, heads, _ = fitted(x, levels[block] + 2 * x[:, 0] + noise, block, 40)
+    frame, heads, *_ = fitted(x, levels[block] + 2 * x[:, 0] + noise, block, 40)
     sds = frame.unit * heads.amount.own[0] ** 0.5
     assert sds[0] == pytest.approx(levels.std(), rel=0.2)
     assert (sds[1:3] < 0.06).all()
-    frame, heads, _ = fitted(x, noise, block, 40)
+    frame, heads, *_ = fitted(x, noise, block, 40)
     assert frame.unit * heads.amount.own[0, 0] ** 0.5 > 0.03
 
 
 def test_each_action_has_its_own_noise():
     rng = np.random.default_rng(2)
     block = rng.integers(2, size=2000)
-    frame, heads, _ = fitted(rng.normal(size=(2000, 1)), rng.normal(0, 1 + 4 * block), block, 2)
+    frame, heads, *_ = fitted(rng.normal(size=(2000, 1)), rng.normal(0, 1 + 4 * block), block, 2)
     np.testing.assert_allclose(frame.unit * heads.noise**0.5, [1, 5], rtol=0.08)
 
 

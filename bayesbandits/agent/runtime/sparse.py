@@ -102,6 +102,7 @@ class SparseProgress(Progress):
         for name in self._learners:
             learned = state.learned[name]
             frame = pick(learned.target, 0) if np.ndim(state.rounds) else learned.target
-            blank, sparse = Learned._make([None] * len(learned)), learned.sparse or Sparse()
+            blank: Learned = Learned._make([None] * len(learned))
+            sparse = learned.sparse or Sparse()
             found[name] = blank._replace(target=to_numpy(frame), sparse=sparse)
         return found
